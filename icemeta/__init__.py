@@ -1,0 +1,1 @@
+"""An Apache Iceberg metadata engine in pure Python."""

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Protocol
 
-from icemeta.errors import InvalidArgument
+from icemeta.errors import InvalidArgument, ReadOnlyTable
 from icemeta.spec import PartitionSpec, Requirement, Schema, SortOrder, TableMetadata, Update
 from icemeta.storage import Storage
 
@@ -32,11 +32,19 @@ class TableName:
 
 @dataclass(frozen=True, slots=True)
 class LoadedTable:
-    """One version of a table, and the storage that reaches its files. A staged table has no metadata location."""
+    """One version of a table, and the storage that reaches its files. A staged table has no metadata location.
+
+    `read_only` is the reason why nothing may be committed to it, and no file written or deleted on its behalf.
+    """
 
     metadata: TableMetadata
     metadata_location: str | None
     storage: Storage = field(compare=False, repr=False)
+    read_only: str | None = None
+
+    def require_writable(self) -> None:
+        if self.read_only is not None:
+            raise ReadOnlyTable(self.read_only)
 
 
 @dataclass(frozen=True, slots=True)

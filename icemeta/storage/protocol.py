@@ -1,8 +1,14 @@
 """What icemeta needs of a store."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import BinaryIO, Protocol
+
+CredentialProvider = Callable[[str], Mapping[str, str]]
+"""Gives the properties that override a storage's own for one location, such as `s3.access-key-id`.
+
+It is called before every request and from many threads, so it caches and renews for itself. It must pickle.
+"""
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,7 +35,10 @@ class Storage(Protocol):
         """Store the file durably, replacing any that is there."""
 
     def create(self, location: str, data: bytes) -> None:
-        """Store the whole file atomically and durably if absent: `FileExists` for all but one of racing callers."""
+        """Store the whole file atomically and durably if absent: `FileExists` for all but one of racing callers.
+
+        `Unsupported` where the store cannot promise that. After another `StorageError` the file may be there.
+        """
 
     def open_input(self, location: str) -> BinaryIO:
         """A seekable file, as Parquet readers need."""
@@ -41,8 +50,14 @@ class Storage(Protocol):
 
     def exists(self, location: str) -> bool: ...
 
+    def stamp(self, location: str) -> str | None:
+        """Text that changes when the file is replaced, or None if it is absent."""
+
     def delete(self, location: str) -> None:
         """Remove the file. An absent one is no error."""
 
     def list_files(self, folder: str) -> Iterator[FileInfo]:
         """Every file below the folder at any depth, spelled with the folder as given."""
+
+    def list_names(self, folder: str, prefixes: tuple[str, ...] = ("",)) -> list[str]:
+        """The names of files and folders directly in the folder that have one of the prefixes, in any order."""

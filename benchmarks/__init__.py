@@ -1,0 +1,1 @@
+"""Times icemeta beside its peers. Run `python -m benchmarks --help`."""

@@ -1,0 +1,1 @@
+"""Other engines and servers, for the benchmarks and the interoperability tests. `install.sh` installs them."""

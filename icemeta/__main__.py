@@ -1,0 +1,5 @@
+import sys
+
+from icemeta.cli import main
+
+sys.exit(main())

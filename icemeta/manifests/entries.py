@@ -133,7 +133,7 @@ class EncodedManifest:
     files: tuple[int, int, int]
     rows: tuple[int, int, int]
     min_sequence_number: int | None
-    partitions: tuple[PartitionSummary, ...]
+    partitions: tuple[PartitionSummary, ...] | None
 
     def listed(self, path: str, snapshot_id: int | None = None) -> ManifestFile:
         """The row that lists this manifest once it is stored at `path`."""

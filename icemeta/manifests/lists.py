@@ -1,0 +1,220 @@
+"""Manifest lists (spec: Manifest Lists).
+
+A commit mostly repeats its parent's list, so the parent's Avro blocks are copied rather than encoded again. That is
+sound only if they are intact, have our wire format and, in v3, give every data manifest its first row id. Our own
+lists say so in a seal in their header, which holds a checksum of the blocks. Any other list is decoded to find out.
+"""
+
+import zlib
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import fields
+from functools import cached_property, lru_cache
+from itertools import chain
+from typing import Any, overload
+
+from icemeta.avro.codecs import compress
+from icemeta.avro.container import Block, read_container, write_container
+from icemeta.avro.records import encode_records
+from icemeta.errors import FormatError, InvalidArgument
+from icemeta.manifests.avro_schemas import LIST_COUNTS, list_schema_json
+from icemeta.manifests.entries import ManifestContent, ManifestFile, PartitionSummary
+from icemeta.manifests.packing import pack_bins
+from icemeta.manifests.resolve import resolve, resolve_schema
+
+BLOCK_ROWS = 256
+SEAL_KEY = "icemeta.list.v1"
+"""Its value is the number of rows and the CRC-32 of the blocks, in decimal, with a space between."""
+
+_CODEC = "deflate"
+_CONTENTS = {None: ManifestContent.DATA, **{content.value: content for content in ManifestContent}}
+_FIELDS = tuple(field.name for field in fields(ManifestFile))
+_summary = lru_cache(maxsize=4096)(PartitionSummary)
+
+
+class ManifestList(Sequence[ManifestFile]):
+    """The rows of a manifest list. They are decoded when one is first asked for."""
+
+    def __init__(self, data: bytes, location: str) -> None:
+        self.location = location
+        self._container = read_container(data, location)
+        self._resolved = resolve(self._container, "manifest list")
+        self._length = sum(block.count for block in self._container.blocks)
+        sealed_rows = self._container.metadata.get(SEAL_KEY, b"").partition(b" ")[0][:20]
+        if sealed_rows.isdigit() and self._length < int(sealed_rows):
+            raise FormatError(f"{location} is truncated: it holds {self._length} of its {int(sealed_rows)} manifests")
+
+    def __len__(self) -> int:
+        return self._length
+
+    def __iter__(self) -> Iterator[ManifestFile]:
+        return iter(self._rows)
+
+    @overload
+    def __getitem__(self, index: int) -> ManifestFile: ...
+    @overload
+    def __getitem__(self, index: slice) -> list[ManifestFile]: ...
+    def __getitem__(self, index: int | slice) -> ManifestFile | list[ManifestFile]:
+        return self._rows[index]
+
+    def __repr__(self) -> str:
+        return f"ManifestList({self.location!r}, {self._length} manifests)"
+
+    @cached_property
+    def _rows(self) -> list[ManifestFile]:
+        return [_manifest_file(record, self.location) for record in self._resolved.records(self._container)]
+
+    def reusable_blocks(self, format_version: int) -> Sequence[Block] | None:
+        """The blocks, if a list of this version can hold them as they are."""
+        container = self._container
+        ours = resolve_schema(list_schema_json(format_version), "manifest list")
+        if container.codec != _CODEC or self._resolved.wire_format != ours.wire_format:
+            return None
+        if container.metadata.get(SEAL_KEY) == _seal(container.blocks):
+            return container.blocks
+        incomplete = [row for row in self if _needs_row_id(row, format_version)]
+        return None if incomplete else container.blocks
+
+    def inflate(self, block: Block) -> bytes:
+        return self._container.inflate(block)
+
+
+def _manifest_file(record: dict[str, Any], location: str) -> ManifestFile:
+    get = record.get
+    content, partitions = _CONTENTS.get(get("content")), get("partitions")
+    path, length, spec_id = record["manifest_path"], record["manifest_length"], record["partition_spec_id"]
+    if content is None:
+        raise FormatError(f"{location}: the content of {path} is {record['content']}, not 0 (data) or 1 (deletes)")
+    if path is None or length is None or spec_id is None:
+        raise FormatError(f"{location}: a row has a null manifest_path, manifest_length or partition_spec_id")
+    if partitions is not None:
+        if None in partitions:
+            raise FormatError(f"{location}: a partition summary of {path} is null")
+        partitions = tuple(
+            [
+                _summary(
+                    one["contains_null"] is not False,
+                    one.get("contains_nan"),
+                    one.get("lower_bound"),
+                    one.get("upper_bound"),
+                )
+                for one in partitions
+            ]
+        )
+    return ManifestFile(
+        manifest_path=path,
+        manifest_length=length,
+        partition_spec_id=spec_id,
+        content=content,
+        sequence_number=get("sequence_number") or 0,
+        min_sequence_number=get("min_sequence_number") or 0,
+        added_snapshot_id=get("added_snapshot_id"),
+        added_files_count=get("added_files_count"),
+        existing_files_count=get("existing_files_count"),
+        deleted_files_count=get("deleted_files_count"),
+        added_rows_count=get("added_rows_count"),
+        existing_rows_count=get("existing_rows_count"),
+        deleted_rows_count=get("deleted_rows_count"),
+        partitions=partitions,
+        key_metadata=get("key_metadata"),
+        first_row_id=get("first_row_id"),
+    )
+
+
+def write_manifest_list(
+    new: Iterable[ManifestFile],
+    kept: Sequence[ManifestFile] = (),
+    *,
+    format_version: int,
+    snapshot_id: int,
+    parent_snapshot_id: int | None = None,
+    sequence_number: int = 0,
+    first_row_id: int | None = None,
+) -> tuple[bytes, int]:
+    """The list of `new` and then `kept`, and how many row ids it hands out, counting from `first_row_id`.
+
+    What a manifest has as None is assigned: its snapshot id, its sequence numbers and, in v3, its first row id.
+    """
+    if format_version >= 3 and first_row_id is None:
+        raise InvalidArgument("A manifest list of format version 3 needs a first_row_id: the table's next-row-id")
+    copied = kept.reusable_blocks(format_version) if isinstance(kept, ManifestList) else None
+    added_rows = 0
+    records = []
+    for manifest in chain(new, kept if copied is None else ()):
+        record = _record(manifest, format_version, snapshot_id, sequence_number)
+        if _needs_row_id(manifest, format_version):
+            record["first_row_id"] = (first_row_id or 0) + added_rows
+            added_rows += record["added_rows_count"] + record["existing_rows_count"]
+        records.append(record)
+
+    # Adjacent small blocks are joined, or each append would leave one behind. A bytes piece is not yet compressed.
+    schema_json = list_schema_json(format_version)
+    pieces: list[tuple[int, bytes | Block]] = [
+        (len(group), encode_records(schema_json, group)) for group in pack_bins(records, BLOCK_ROWS, lambda _: 1)
+    ]
+    pieces += [(block.count, block) for block in copied or () if block.count]
+    blocks = [_join(group, kept) for group in pack_bins(pieces, BLOCK_ROWS, lambda piece: piece[0])]
+
+    header = {
+        "snapshot-id": b"%d" % snapshot_id,
+        "parent-snapshot-id": b"null" if parent_snapshot_id is None else b"%d" % parent_snapshot_id,
+        "format-version": b"%d" % format_version,
+        SEAL_KEY: _seal(blocks),
+    }
+    if format_version >= 2:
+        header["sequence-number"] = b"%d" % sequence_number
+    if format_version >= 3:
+        header["first-row-id"] = b"%d" % (first_row_id or 0)
+    return write_container(schema_json, _CODEC, header, blocks), added_rows
+
+
+def _join(pieces: Sequence[tuple[int, bytes | Block]], kept: Sequence[ManifestFile]) -> Block:
+    if len(pieces) == 1 and isinstance(pieces[0][1], Block):
+        return pieces[0][1]
+    data = []
+    for _, piece in pieces:
+        if isinstance(piece, Block):
+            assert isinstance(kept, ManifestList)
+            piece = kept.inflate(piece)
+        data.append(piece)
+    return Block(sum(count for count, _ in pieces), compress(_CODEC, b"".join(data)))
+
+
+def _seal(blocks: Sequence[Block]) -> bytes:
+    checksum = 0
+    for block in blocks:
+        checksum = zlib.crc32(block.data, zlib.crc32(b"%d " % block.count, checksum))
+    return b"%d %d" % (sum(block.count for block in blocks), checksum)
+
+
+def _needs_row_id(manifest: ManifestFile, format_version: int) -> bool:
+    return format_version >= 3 and manifest.content == ManifestContent.DATA and manifest.first_row_id is None
+
+
+def _record(manifest: ManifestFile, format_version: int, snapshot_id: int, sequence_number: int) -> dict[str, Any]:
+    record = {name: getattr(manifest, name) for name in _FIELDS}
+    record["content"] = int(manifest.content)
+    for name, value in (
+        ("added_snapshot_id", snapshot_id),
+        ("sequence_number", sequence_number),
+        ("min_sequence_number", sequence_number),
+    ):
+        if record[name] is None:
+            record[name] = value
+    if manifest.partitions is not None:
+        record["partitions"] = [
+            {
+                "contains_null": one.contains_null,
+                "contains_nan": one.contains_nan,
+                "lower_bound": one.lower_bound,
+                "upper_bound": one.upper_bound,
+            }
+            for one in manifest.partitions
+        ]
+    if format_version == 1 and manifest.content != ManifestContent.DATA:
+        raise InvalidArgument(f"{manifest.manifest_path} holds deletes, which format version 1 cannot list")
+    if format_version > 1 and None in (counts := [record[name] for name in LIST_COUNTS]):
+        raise InvalidArgument(
+            f"{manifest.manifest_path} has no {LIST_COUNTS[counts.index(None)]}, which format version "
+            f"{format_version} requires. icemeta.manifests.with_counts fills it in from the manifest."
+        )
+    return record

@@ -1,0 +1,112 @@
+"""One stored Parquet file, read by field id (spec: Column Projection)."""
+
+import io
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from icemeta.data.columns import walk
+from icemeta.data.convert import Rules, inner_values, one_array, picker, require
+from icemeta.data.metrics import row_groups
+from icemeta.data.sources import describe, flatten, keep, map_names
+from icemeta.errors import FormatError, IcemetaError, InvalidArgument, StorageError, Unsupported
+from icemeta.manifests.entries import DataFile
+from icemeta.spec import NameMapping, NestedField
+from icemeta.storage import Storage
+from icemeta.storage.locations import is_local, local_path
+
+# Below this size, one request for the whole file costs less than one for the footer and more for the columns.
+_WHOLE_FILE_BYTES = 1 << 20
+
+
+def check_readable(file: DataFile) -> None:
+    if file.key_metadata:
+        raise Unsupported(f"{file.file_path} is encrypted, and icemeta reads no encrypted files.")
+    if file.file_format.upper() != "PARQUET" and not file.is_deletion_vector:
+        raise Unsupported(f"{file.file_path} is in the {file.file_format} format. icemeta reads only Parquet rows.")
+
+
+class ParquetInput:
+    """A file whose footer has been read. It holds no open handle, and threads may share it.
+
+    `size` is a hint: a small file is fetched whole. `mapping` gives ids to columns without them.
+    """
+
+    def __init__(self, storage: Storage, location: str, mapping: NameMapping | None, size: int | None = None) -> None:
+        self.location = location
+        self._storage = storage
+        self._whole = storage.read(location) if size is not None and size <= _WHOLE_FILE_BYTES else None
+        self.footer: pq.FileMetaData = None
+        with self._open() as reader:
+            self.footer = reader.metadata
+            self.arrow_schema: pa.Schema = reader.schema_arrow
+        self.groups = row_groups(self.footer)
+        self.sources = describe(self.arrow_schema)
+        self.has_ids = any(source.field_id is not None for source in self.sources)
+        if mapping is not None and any(source.field_id is None for source in flatten(self.sources)):
+            self.sources = map_names(self.sources, mapping)
+
+    @contextmanager
+    def _open(self) -> Iterator[pq.ParquetReader]:
+        handle = self._handle()
+        reader = pq.ParquetReader()
+        try:
+            # Read as nanoseconds, the INT96 timestamps of Hive and Spark wrap around outside 1677 to 2262.
+            remote = not isinstance(handle, pa.NativeFile)
+            reader.open(handle, metadata=self.footer, pre_buffer=remote, coerce_int96_timestamp_unit="us")
+            yield reader
+        except InvalidArgument as error:
+            raise FormatError(f"{self.location} does not fit the table. {error}") from error
+        except IcemetaError:
+            raise
+        except (pa.ArrowException, OSError) as error:
+            if "crypt" in str(error).lower():
+                raise Unsupported(f"{self.location} is encrypted, and icemeta reads no encrypted files.") from error
+            if getattr(error, "errno", None):
+                raise StorageError(f"Could not read {self.location}: {error}") from error
+            raise FormatError(f"{self.location} is not a readable Parquet file: {error}") from error
+        finally:
+            handle.close()
+
+    def _handle(self) -> Any:
+        if self._whole is not None:
+            return pa.BufferReader(self._whole)
+        handle = self._storage.open_input(self.location)
+        if isinstance(handle, io.BufferedReader) and is_local(self.location):
+            # Arrow's own file reads without the GIL, and from several threads at once.
+            with handle:
+                return pa.OSFile(os.path.abspath(local_path(self.location)))
+        return handle
+
+    def read(
+        self, group: int, fields: Sequence[NestedField], constants: Mapping[int, Any] | None = None
+    ) -> list[pa.ChunkedArray]:
+        """The values of each top-level field in one row group. `constants` stand in for columns that are absent."""
+        rules = Rules(reading=True, constants=constants or {})
+        sources = keep(self.sources, {field.field_id for field in walk(fields)})
+        columns = [source.leaf for source in flatten(sources) if not source.children]
+        with self._open() as reader:
+            picks = [picker(sources, field, rules) for field in fields]
+            stored = reader.read_row_group(group, column_indices=columns).to_batches() if columns else []
+            parts = [(batch.columns, batch.num_rows) for batch in stored] or [([], self.groups[group].num_rows)]
+            return [
+                pa.chunked_array([require(pick(*part), field, field.name) for part in parts])
+                for pick, field in zip(picks, fields, strict=True)
+            ]
+
+    def read_leaves(
+        self, group: int, columns: Mapping[int, NestedField], constants: Mapping[int, Any] | None = None
+    ) -> dict[int, pa.Array]:
+        """The values of fields at any depth of structs, given the `lone_column` of each."""
+        arrays = self.read(group, list(columns.values()), constants)
+        return {
+            field_id: inner_values(one_array(array), top, field_id)
+            for (field_id, top), array in zip(columns.items(), arrays, strict=True)
+        }
+
+    def filled_groups(self) -> list[int]:
+        return [index for index, group in enumerate(self.groups) if group.num_rows]

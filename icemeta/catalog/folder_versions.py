@@ -1,0 +1,131 @@
+"""Finding the newest version in a table folder laid out as Java's Hadoop tables are.
+
+Version N is `metadata/vN.metadata.json`, and `version-hint.text` holds a recent N. Counting upwards from the hint is
+quick, but stops short where old versions were deleted out of order, and does not notice that another catalog has taken
+the folder over. A listing sees both, at a cost that grows with the history. So a short history is listed on every
+look, and a long one on the first, on every doubt, and as often as keeps the average cost flat.
+"""
+
+import re
+from dataclasses import dataclass
+
+from icemeta.catalog.metadata_files import SUFFIXES
+from icemeta.errors import CatalogError, FileMissing, IcemetaError
+from icemeta.storage import Storage, is_local, join
+
+_ENDINGS = "|".join(map(re.escape, SUFFIXES))
+_NUMBERED = re.compile(rf"v(0|[1-9][0-9]{{0,17}})(?:{_ENDINGS})")
+# Other catalogs count from 00000. Java's temporary file for a Hadoop table is a bare UUID, which can start alike.
+_FOREIGN = re.compile(rf"(?![0-9a-f]{{8}}(?:-[0-9a-f]{{4}}){{3}}-[0-9a-f]{{12}}\.)[0-9]+-.*(?:{_ENDINGS})")
+_NUMBER = re.compile(r"[0-9]{1,18}")
+_NAMES_PER_LOOK = 64
+_LISTING_ATTEMPTS = 5
+
+
+@dataclass(frozen=True, slots=True)
+class Head:
+    """`version` is None for a file that the hint names by its stem: another catalog's, which we may only read."""
+
+    version: int | None
+    location: str
+
+
+class VersionFolder:
+    def __init__(self, storage: Storage, table_folder: str) -> None:
+        self._storage = storage
+        self.table_folder = table_folder
+        self.folder = join(table_folder, "metadata")
+        self._hint_location = join(self.folder, "version-hint.text")
+        self._last_seen = 0
+        self._looks_before_listing = 0
+
+    def head(self, *, thorough: bool = False) -> Head | None:
+        head = None
+        if self._looks_before_listing > 0 and not thorough:
+            self._looks_before_listing -= 1
+            if (hinted := self.hinted_version()) is not None:
+                head = self._count_from(max(hinted, self._last_seen))
+        head = head or self._list()
+        self._last_seen = (head and head.version) or 0
+        return head
+
+    def location(self, version: int, suffix: str) -> str:
+        return join(self.folder, f"v{version}{suffix}")
+
+    def files_of(self, version: int) -> list[str]:
+        """Normally one or none. Two mean that a writer which chose the other compression raced for the version."""
+        candidates = [f"v{version}{suffix}" for suffix in SUFFIXES]
+        if is_local(self.folder):
+            present = [name for name in candidates if self._storage.exists(join(self.folder, name))]
+        else:
+            present = self._storage.list_names(self.folder, (f"v{version}.",))
+        return [join(self.folder, name) for name in candidates if name in present]
+
+    def hinted_version(self) -> int | None:
+        hint = self._hint()
+        return int(hint) if _NUMBER.fullmatch(hint) else None
+
+    def write_hint(self, version: int) -> None:
+        self._storage.write(self._hint_location, str(version).encode())
+
+    def _hint(self) -> str:
+        try:
+            return self._storage.read(self._hint_location).decode("utf-8-sig", "replace").strip()
+        except FileMissing:
+            return ""
+
+    def _count_from(self, version: int) -> Head | None:
+        head = None
+        while files := self.files_of(version):
+            head, version = Head(version, files[0]), version + 1
+        return head
+
+    def _list(self) -> Head | None:
+        for _ in range(_LISTING_ATTEMPTS):
+            self._looks_before_listing = 0
+            names = set(self._storage.list_names(self.folder, ("v", "0")))
+            # A listing is no snapshot: it can miss both a new version and the old one deleted meanwhile. The hint is
+            # written before anything is deleted, so reading it afterwards shows that.
+            hint = self._hint()
+            versions = [int(match[1]) for match in map(_NUMBERED.fullmatch, names) if match]
+            if not versions and not hint and "version-hint.text" not in names:
+                names.update(self._storage.list_names(self.folder))
+            if hint and not _NUMBER.fullmatch(hint) and (named := self._named_by(hint)):
+                return named
+            if foreign := _foreign_files(names, bool(versions)):
+                raise self._belongs_elsewhere(foreign)
+            newest = max(versions, default=-1)
+            if not _NUMBER.fullmatch(hint) or int(hint) <= newest:
+                if not versions:
+                    return None
+                self._looks_before_listing = len(names) // _NAMES_PER_LOOK
+                return Head(newest, next(self.location(newest, s) for s in SUFFIXES if f"v{newest}{s}" in names))
+            if head := self._count_from(int(hint)):
+                return head
+        raise FileMissing(
+            f"{self._hint_location} says version {hint}, but that metadata file is gone. "
+            "Restore it, or delete the hint to go back to the newest version that is left."
+        )
+
+    def _named_by(self, stem: str) -> Head | None:
+        if "/" in stem or "\\" in stem or not stem.isprintable() or len(stem) > 200 or re.fullmatch(r"v[0-9]+", stem):
+            return None
+        candidates = (join(self.folder, stem + suffix) for suffix in SUFFIXES)
+        return next((Head(None, location) for location in candidates if self._storage.exists(location)), None)
+
+    def _belongs_elsewhere(self, foreign: list[str]) -> IcemetaError:
+        return ForeignFolder(
+            f"{self.table_folder} belongs to another catalog (it holds {max(foreign)}), and only that catalog knows "
+            "which metadata file is current. Open the table by name with --catalog or load_catalog, or open one "
+            "metadata JSON file to read it."
+        )
+
+
+class ForeignFolder(CatalogError):
+    """The folder holds a table whose current version is recorded elsewhere."""
+
+
+def _foreign_files(names: set[str], has_versions: bool) -> list[str]:
+    if has_versions:
+        return [name for name in names if name[0] == "0" and _FOREIGN.fullmatch(name)]
+    return [name for name in names if _FOREIGN.fullmatch(name) or (name[0] == "v" and name.endswith(SUFFIXES))]

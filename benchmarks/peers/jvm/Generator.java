@@ -95,7 +95,7 @@ class Generator {
     }
     String partition = "ts_day=" + LocalDate.ofEpochDay(day);
     String name = "00000-" + serial % 200 + "-" + new UUID(random.nextLong(), random.nextLong()) + "-00001.parquet";
-    return DataFiles.builder(table.spec()).withPath("s3://lake/db/events/data/" + partition + "/" + name)
+    return DataFiles.builder(table.spec()).withPath("file:///lake/db/events/data/" + partition + "/" + name)
         .withPartitionPath(partition).withFileSizeInBytes(rows * 40).withSplitOffsets(List.of(4L))
         .withMetrics(new Metrics(rows, sizes, values, nulls, nans, lower, upper)).build();
   }

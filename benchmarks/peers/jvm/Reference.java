@@ -17,29 +17,27 @@ public class Reference {
       case "generate" -> Generator.generate(table, request);
       case "grow" -> Generator.grow(table, request);
       case "list" -> list(Folder.open(table));
+      case "digest" -> Work.digest(Folder.open(table), request.get("lineage").asBoolean());
+      case "time" -> Work.run(request.get("work").asText(), table, request);
       default -> throw new IllegalArgumentException(request.toString());
     };
   }
 
-  static List<Map<String, Object>> list(Table table) throws IOException {
+  static List<Map<String, Object>> list(Table table) {
     List<Map<String, Object>> files = new ArrayList<>();
     if (table.currentSnapshot() == null) return files;
-    for (ManifestFile manifest : table.currentSnapshot().allManifests(table.io())) {
-      try (ManifestReader<? extends ContentFile<?>> reader = manifest.content() == ManifestContent.DATA
-          ? ManifestFiles.read(manifest, table.io(), table.specs())
-          : ManifestFiles.readDeleteManifest(manifest, table.io(), table.specs())) {
-        for (ContentFile<?> file : reader) files.add(describe(table, file));
-      }
-    }
+    for (ManifestFile manifest : table.currentSnapshot().allManifests(table.io()))
+      LiveEntries.visit(table, manifest, (snapshot, file) -> files.add(describe(table, snapshot, (ContentFile<?>) file.copy())));
     files.sort(Comparator.comparing(file -> file.get("file_path") + " " + file.get("content_offset")));
     return files;
   }
 
-  static Map<String, Object> describe(Table table, ContentFile<?> file) {
+  static Map<String, Object> describe(Table table, Long snapshot, ContentFile<?> file) {
     Map<String, Object> row = new LinkedHashMap<>();
     row.put("content", file.content().id());
     row.put("file_path", file.location());
     row.put("file_format", file.format().name());
+    row.put("snapshot_id", snapshot);
     row.put("sequence_number", file.dataSequenceNumber());
     row.put("file_sequence_number", file.fileSequenceNumber());
     row.put("record_count", file.recordCount());

@@ -33,7 +33,7 @@ from icemeta.storage import Storage, join, real_location, split
 
 log = logging.getLogger(__name__)
 
-# Dropping is a commit of this file, so it is atomic and no slow writer can revive the table. The number is the format's.
+# Dropping is a commit of this file, so it is atomic and no slow writer can revive the table. 1 is its format version.
 TOMBSTONE = orjson.dumps({"icemeta-dropped-table": 1})
 
 _READ_ATTEMPTS = 20
@@ -232,8 +232,8 @@ def _descends(head: LoadedTable | None, ours: Head, base: LoadedTable | None, me
     # A version is deleted only once it has left the log. If it is still there, nobody had the number before us.
     ours_name = split(ours.location)[1]
     for entry in head.metadata.metadata_log:
-        if split(entry.metadata_file)[1] == ours_name:
-            return entry.timestamp_ms == metadata.last_updated_ms
+        if split(entry.metadata_file)[1] == ours_name and entry.timestamp_ms == metadata.last_updated_ms:
+            return True
     added = [snapshot for snapshot in metadata.snapshots if base.metadata.snapshot_by_id(snapshot.snapshot_id) is None]
     for snapshot in added:
         # The list's name tells this attempt from an earlier one with the same snapshot id.

@@ -113,7 +113,7 @@ class SqlRows:
 
     def properties(self, namespace: Namespace) -> dict[str, str]:
         sql = f"SELECT property_key, property_value FROM iceberg_namespace_properties WHERE {_OF_NAMESPACE}"
-        return {key: value or "" for key, value in self._run(sql, namespace=".".join(namespace))}
+        return {row.property_key: row.property_value or "" for row in self._run(sql, namespace=".".join(namespace))}
 
     def set_properties(self, namespace: Namespace, updates: Mapping[str, str], removals: Iterable[str]) -> None:
         joined = ".".join(namespace)

@@ -2,6 +2,7 @@
 
 from array import array
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -11,13 +12,17 @@ from icemeta.errors import InvalidArgument, Unsupported
 from icemeta.manifests.avro_schemas import BOUND_MAPS, COUNT_MAPS, V1_BLOCK_SIZE
 from icemeta.manifests.entries import EntryStatus, FileContent, ManifestEntry
 from icemeta.manifests.layout import ManifestLayout
-from icemeta.manifests.partitions import Convert, instance, integer, partition_encoder, text, unmatched_fields
+from icemeta.manifests.partitions import Convert, instance, integer, partition_encoder, text, unmatched_fields, untyped_positions
 from icemeta.manifests.reading import decode_entries
 from icemeta.manifests.resolve import UNKNOWN_PREFIX, resolve, resolve_schema
+from icemeta.spec import StringType
 
 FIRST_VERSION = {
-    **{"equality_ids": 2, "referenced_data_file": 2},
-    **{"first_row_id": 3, "content_offset": 3, "content_size_in_bytes": 3},
+    "equality_ids": 2,
+    "referenced_data_file": 2,
+    "first_row_id": 3,
+    "content_offset": 3,
+    "content_size_in_bytes": 3,
 }
 """The optional fields of a data file that v1 lacks."""
 
@@ -62,7 +67,7 @@ _OPTIONAL: dict[str, Convert] = {
 
 class EntryEncoder:
     def __init__(self, layout: ManifestLayout) -> None:
-        self._layout = layout
+        self.layout = layout
         self._schema_json = resolve_schema(layout.avro_schema_json, "manifest").schema_json
         self._partition = [
             (f"p{position}", f"partition field {field.name} ({field.type})", partition_encoder(field.type))
@@ -71,7 +76,7 @@ class EntryEncoder:
 
     def encode(self, entry: ManifestEntry) -> bytes:
         """The record, or `InvalidArgument` naming the file and the field that the layout cannot hold."""
-        file, version = entry.data_file, self._layout.format_version
+        file, version = entry.data_file, self.layout.format_version
         partition: dict[str, Any] = {}
         stored: dict[str, Any] = {"partition": partition, "block_size_in_bytes": V1_BLOCK_SIZE}
         record: dict[str, Any] = {"data_file": stored}
@@ -96,7 +101,7 @@ class EntryEncoder:
             name = "partition"
             if len(instance(tuple, file.partition)) != len(self._partition):
                 raise ValueError(
-                    f"it has {len(file.partition)} values, and partition spec {self._layout.spec.spec_id} "
+                    f"it has {len(file.partition)} values, and partition spec {self.layout.spec.spec_id} "
                     f"has {len(self._partition)} fields"
                 )
             for (key, name, convert), value in zip(self._partition, file.partition, strict=True):  # noqa: B007
@@ -106,16 +111,19 @@ class EntryEncoder:
         return encode_records(self._schema_json, [record])
 
 
-def conform(container: Container, layout: ManifestLayout) -> bytes:
+def conform(container: Container, layout: ManifestLayout, *, lossless: bool = True) -> bytes:
     """All records of any manifest in the layout's wire format: uncompressed, and with nothing inherited.
 
-    Raises `Unsupported` if that would lose a value.
+    Raises `Unsupported` if that would lose a value. One who only reads can turn `lossless` off, and does without
+    the fields that we do not know.
     """
     resolved = resolve(container, "manifest")
     records = resolved.records(container)
     lost = [field.key for field in unmatched_fields(resolved.partition, layout)]
     entries = decode_entries(records, resolved, layout, container.name)
-    for record in records if lost or resolved.has_unknown_fields else ():
+    if not lossless and (untyped := untyped_positions(layout)):
+        entries = [_typed(entry, untyped, layout) for entry in entries]
+    for record in records if lossless and (lost or resolved.has_unknown_fields) else ():
         if any((record["data_file"].get("partition") or {}).get(key) is not None for key in lost):
             raise Unsupported(f"{container.name} has partition values that spec {layout.spec.spec_id} has no field for")
         if name := _unknown_value(record):
@@ -124,6 +132,15 @@ def conform(container: Container, layout: ManifestLayout) -> bytes:
         return b"".join(map(EntryEncoder(layout).encode, entries))
     except (InvalidArgument, Unsupported) as error:
         raise Unsupported(f"{container.name} cannot be rewritten without loss: {error}") from error
+
+
+def _typed(entry: ManifestEntry, untyped: list[int], layout: ManifestLayout) -> ManifestEntry:
+    """The entry with values that the layout can hold where it does not know their type: as text, or else null."""
+    values = list(entry.data_file.partition)
+    for position in untyped:
+        as_text = values[position] is not None and isinstance(layout.partition_type.fields[position].type, StringType)
+        values[position] = str(values[position]) if as_text else None
+    return replace(entry, data_file=replace(entry.data_file, partition=tuple(values)))
 
 
 def _unknown_value(value: Any) -> str | None:

@@ -26,7 +26,7 @@ SEAL_KEY = "icemeta.list.v1"
 """Its value is the number of rows and the CRC-32 of the blocks, in decimal, with a space between."""
 
 _CODEC = "deflate"
-_CONTENTS = {None: ManifestContent.DATA, **{content.value: content for content in ManifestContent}}
+_CONTENTS = {value: ManifestContent(value or 0) for value in (None, *ManifestContent)}
 _FIELDS = tuple(field.name for field in fields(ManifestFile))
 _summary = lru_cache(maxsize=4096)(PartitionSummary)
 

@@ -46,11 +46,11 @@ def partition_reader(
 ) -> Callable[[Mapping[str, Any] | None], tuple[Any, ...]]:
     """A function from the partition record of the manifest `name` to a tuple of today's types."""
     steps: list[tuple[str, Convert | None]] = []
+    untyped = untyped_positions(layout)
     for position, (field, declared) in enumerate(zip(layout.partition_type.fields, layout.spec.fields, strict=True)):
         found = _find(stored, field, position, len(layout.spec.fields))
-        untyped = isinstance(field.type, UnknownType) or isinstance(declared.transform, UnknownTransform)
         if found is not None:
-            steps.append((found.key, None if untyped else _decoder(found, field, name)))
+            steps.append((found.key, None if position in untyped else _decoder(found, field, name)))
         elif isinstance(field.type, UnknownType) or isinstance(declared.transform, VoidTransform):
             steps.append(("", None))
         else:
@@ -61,6 +61,15 @@ def partition_reader(
         return tuple([value if (value := get(key)) is None or not decode else decode(value) for key, decode in steps])
 
     return read
+
+
+def untyped_positions(layout: ManifestLayout) -> list[int]:
+    """The partition fields whose type we cannot tell: their transform is unknown, or no schema has their source."""
+    return [
+        position
+        for position, (field, declared) in enumerate(zip(layout.partition_type.fields, layout.spec.fields, strict=True))
+        if isinstance(field.type, UnknownType) or isinstance(declared.transform, UnknownTransform)
+    ]
 
 
 def unmatched_fields(stored: Sequence[StoredPartitionField], layout: ManifestLayout) -> list[StoredPartitionField]:

@@ -21,7 +21,7 @@ from icemeta.manifests.partitions import partition_reader
 from icemeta.manifests.resolve import Resolved, resolve
 
 _STATUSES = {status.value: status for status in EntryStatus}
-_CONTENTS = {None: FileContent.DATA, **{content.value: content for content in FileContent}}
+_CONTENTS = {value: FileContent(value or 0) for value in (None, *FileContent)}
 _REQUIRED = ("file_path", "file_format", "record_count", "file_size_in_bytes")
 _pair = itemgetter("key", "value")
 

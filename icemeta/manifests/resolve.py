@@ -12,6 +12,7 @@ import orjson
 
 from icemeta.avro.container import Container
 from icemeta.avro.records import read_records
+from icemeta.avro.schema import Node, parse_schema
 from icemeta.errors import FormatError
 from icemeta.manifests.avro_schemas import AvroField, AvroType, entry_schema, list_schema
 from icemeta.spec import StructType
@@ -20,13 +21,13 @@ FileKind = Literal["manifest", "manifest list"]
 
 UNKNOWN_PREFIX = "unknown_"
 _OLD_NAMES = {f"{status}_data_files_count": f"{status}_files_count" for status in ("added", "existing", "deleted")}
-_FAMILIES = {"int": "long", "fixed": "bytes", "enum": "string"}
+_FAMILIES = {"int": "long", "fixed": "bytes"}
 _ESSENTIAL = {
     *("manifest_path", "manifest_length", "partition_spec_id", "contains_null"),
     *("status", "data_file", "file_path", "file_format", "record_count", "file_size_in_bytes", "key", "value"),
 }
-# The spec tells writers to leave these out, and they say nothing about the rows.
-_RETIRED = {105: "block_size_in_bytes", 106: "file_ordinal", 107: "sort_columns"}
+# Spec, Data File Fields: "Deprecated. Do not write."
+RETIRED = {105: "block_size_in_bytes", 106: "file_ordinal", 107: "sort_columns", 111: "distinct_counts"}
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,7 +46,7 @@ class Resolved:
     """`wire_format` is equal for two schemas only if their records are the same bytes with the same meaning."""
 
     schema_json: bytes
-    wire_format: bytes
+    wire_format: tuple[Any, ...]
     partition: tuple[StoredPartitionField, ...]
     has_unknown_fields: bool
 
@@ -54,6 +55,7 @@ class Resolved:
 
 
 def resolve(container: Container, kind: FileKind) -> Resolved:
+    parse_schema(container.schema_json, container.name)  # refuses what is not Avro, or is past the limits
     try:
         return resolve_schema(container.schema_json, kind)
     except FormatError as error:
@@ -63,14 +65,11 @@ def resolve(container: Container, kind: FileKind) -> Resolved:
 @lru_cache(maxsize=256)
 def resolve_schema(schema_json: bytes, kind: FileKind) -> Resolved:
     expected = entry_schema(3, StructType(())) if kind == "manifest" else list_schema(3)
-    try:
-        schema = orjson.loads(schema_json)
-        renamer = _Renamer(schema)
-        renamer.match(schema, expected, "the top record")
-        wire_format = orjson.dumps(_wire_format(schema))
-        return Resolved(orjson.dumps(schema), wire_format, renamer.partition, renamer.has_unknown_fields)
-    except (orjson.JSONDecodeError, LookupError, TypeError, AttributeError, RecursionError) as error:
-        raise FormatError(f"its Avro schema is malformed ({error!r})") from error
+    schema = orjson.loads(schema_json)
+    renamer = _Renamer(schema)
+    renamer.match(schema, expected, "the top record")
+    renamed = orjson.dumps(schema)
+    return Resolved(renamed, _wire_format(parse_schema(renamed)), renamer.partition, renamer.has_unknown_fields)
 
 
 class _Renamer:
@@ -84,7 +83,9 @@ class _Renamer:
         if isinstance(kind, dict):
             if kind["type"] in ("record", "fixed", "enum"):
                 self._named[kind["name"].rpartition(".")[2]] = kind
-            kind = [kind["type"], kind.get("items"), kind.get("values"), *(f["type"] for f in kind.get("fields", ()))]
+            fields = kind["fields"] if kind["type"] == "record" else ()
+            items = kind["items"] if kind["type"] == "array" else None
+            kind = [kind["type"], items, *(field["type"] for field in fields)]
         if isinstance(kind, list):
             for child in kind:
                 self._collect(child)
@@ -117,14 +118,13 @@ class _Renamer:
         by_id = {field["field-id"]: field for field in ours}
         by_name = {field["name"]: field for field in ours}
         for field in theirs:
-            field_id, name = _field_id(field), field["name"]
+            field_id, name = _field_id(field), str(field["name"])
             wanted = by_name.get(_OLD_NAMES.get(name, name)) if field_id is None else by_id.get(field_id)
-            field.pop("aliases", None)
             if wanted is not None:
                 field["name"] = wanted["name"]
                 self.match(field["type"], wanted["type"], wanted["name"])
-            elif field_id in _RETIRED or (field_id is None and name in _RETIRED.values()):
-                field["name"] = _RETIRED.get(field_id or 0, name)
+            elif field_id in RETIRED or (field_id is None and name in RETIRED.values()):
+                field["name"] = RETIRED.get(field_id or 0, name)
             else:
                 field["name"] = UNKNOWN_PREFIX + name
                 self.has_unknown_fields = True
@@ -136,24 +136,15 @@ class _Renamer:
                 raise FormatError(f"{where} lacks the field {name} (id {by_name[name]['field-id']})")
 
     def _partition_field(self, position: int, field: AvroField) -> StoredPartitionField:
-        name = field.get("iceberg-field-name", field["name"])
+        name = str(field.get("iceberg-field-name", field["name"]))
         kind = self._definition(field["type"], f"partition field {name}")
         field["name"] = f"p{position}"
         return StoredPartitionField(field["name"], _field_id(field), name, kind["type"], kind.get("logicalType"))
 
 
 def _field_id(field: AvroField) -> int | None:
-    found = field.get("field-id")
-    return int(found) if isinstance(found, int) or (isinstance(found, str) and found.isdecimal()) else None
+    return None if field.get("field-id") is None else int(field["field-id"])
 
 
-def _wire_format(kind: AvroType) -> Any:
-    if isinstance(kind, list):
-        return [_wire_format(branch) for branch in kind]
-    if not isinstance(kind, dict):
-        return kind
-    if kind["type"] == "record":
-        return {field["name"]: _wire_format(field["type"]) for field in kind["fields"]}
-    if kind["type"] == "array":
-        return {"[]": _wire_format(kind["items"])}
-    return kind if kind["type"] in ("fixed", "enum", "map") else _wire_format(kind["type"])
+def _wire_format(node: Node) -> tuple[Any, ...]:
+    return node.kind, node.size, *(name for name, _ in node.fields), *map(_wire_format, node.children)

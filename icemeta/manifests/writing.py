@@ -88,16 +88,18 @@ def check_writable(layout: ManifestLayout) -> None:
             raise Unsupported(f"Files cannot be added to partition field {field.name}: {field.transform} is unknown")
 
 
+def encode_checked(encoder: EntryEncoder, entry: ManifestEntry) -> bytes:
+    """The record of an entry that the spec allows in a manifest of the encoder's layout."""
+    record = encoder.encode(entry)
+    if fault := _entry_fault(entry, encoder.layout):
+        raise InvalidArgument(f"{entry.data_file.file_path!r}: {fault}")
+    return record
+
+
 def _parts(entries: Iterable[ManifestEntry], layout: ManifestLayout, limit: int) -> Iterator[_Part]:
     encoder = EntryEncoder(layout)
-
-    def encode(entry: ManifestEntry) -> tuple[ManifestEntry, bytes]:
-        record = encoder.encode(entry)
-        if fault := _entry_fault(entry, layout):
-            raise InvalidArgument(f"{entry.data_file.file_path!r}: {fault}")
-        return entry, record
-
-    for group in pack_stream(map(encode, entries), limit, lambda pair: len(pair[1])):
+    encoded = ((entry, encode_checked(encoder, entry)) for entry in entries)
+    for group in pack_stream(encoded, limit, lambda pair: len(pair[1])):
         members, records = zip(*group, strict=True)
         files, rows = count_entries(members)
         if files[EntryStatus.ADDED]:
@@ -137,7 +139,7 @@ def _entry_fault(entry: ManifestEntry, layout: ManifestLayout) -> str | None:
         content = FileContent(file.content).name
         return f"its content is {content}, and the manifest holds {layout.content.name.lower()}"
     if entry.status == EntryStatus.ADDED:
-        return new_file_fault(file, layout.format_version)
+        return _new_file_fault(file, layout.format_version)
     if entry.status == EntryStatus.EXISTING and entry.snapshot_id is None:
         return "an EXISTING entry needs the snapshot_id that added the file"
     if layout.format_version > 1 and entry.sequence_number is None:
@@ -145,7 +147,7 @@ def _entry_fault(entry: ManifestEntry, layout: ManifestLayout) -> str | None:
     return None
 
 
-def new_file_fault(file: DataFile, format_version: int) -> str | None:
+def _new_file_fault(file: DataFile, format_version: int) -> str | None:
     """Why the file may not enter a table. Files that are in one already are carried over as they are."""
     if not file.file_path:
         return "its file_path is empty"

@@ -1,0 +1,76 @@
+"""Planning a scan: the data files that may hold matching rows, each with its residual and its deletes."""
+
+from collections.abc import Iterator
+from concurrent.futures import Executor
+from functools import partial
+from operator import attrgetter
+from typing import NamedTuple
+
+from icemeta.expressions import Bound
+from icemeta.manifests import ManifestContent
+from icemeta.manifests.objects import build_all
+from icemeta.runtime import Progress
+from icemeta.scan.deletes import DeleteIndex
+from icemeta.scan.listing import snapshot_manifests
+from icemeta.scan.report import ScanReport
+from icemeta.scan.search import search
+from icemeta.scan.selection import Selected, Wanted
+from icemeta.scan.tasks import FileScanTask
+from icemeta.spec import Snapshot, TableMetadata
+from icemeta.storage import Storage
+
+
+class Batch(NamedTuple):
+    tasks: list[FileScanTask]
+    selected: Selected
+
+
+def plan_files(
+    metadata: TableMetadata,
+    storage: Storage,
+    snapshot: Snapshot | None,
+    where: Bound | None = None,
+    *,
+    stats: bool = False,
+    executor: Executor | None = None,
+    progress: Progress | None = None,
+    report: ScanReport | None = None,
+) -> list[FileScanTask]:
+    """The tasks of a snapshot. Data files keep their column statistics only with `stats`, which costs much more."""
+    planned = plan_batches(
+        metadata, storage, snapshot, where, stats=stats, executor=executor, progress=progress, report=report
+    )
+    return [task for tasks, _ in planned for task in tasks]
+
+
+def plan_batches(
+    metadata: TableMetadata,
+    storage: Storage,
+    snapshot: Snapshot | None,
+    where: Bound | None = None,
+    *,
+    stats: bool = False,
+    columns: tuple[str, ...] = (),
+    executor: Executor | None = None,
+    progress: Progress | None = None,
+    report: ScanReport | None = None,
+) -> Iterator[Batch]:
+    """The tasks a few manifests at a time, so that memory stays flat, with the named columns of their entries."""
+    manifests = snapshot_manifests(storage, snapshot)
+    find = partial(search, metadata, storage, where=where, executor=executor, progress=progress, report=report)
+    deletes = find([one for one in manifests if one.content == ManifestContent.DELETES], Wanted(stats=True))
+    index = DeleteIndex(metadata, (entry for selected in deletes for entry in selected.entries))
+    wanted = Wanted(stats=stats, residuals=True, columns=tuple(dict.fromkeys(columns + index.columns)))
+    for selected in find([one for one in manifests if one.content == ManifestContent.DATA], wanted):
+        yield Batch(make_tasks(selected, index), selected)
+
+
+def make_tasks(selected: Selected, index: DeleteIndex) -> list[FileScanTask]:
+    entries = selected.entries
+    columns = {
+        "file": map(attrgetter("data_file"), entries),
+        "residual": selected.residuals,
+        "deletes": index.match(entries, selected.columns),
+        **{name: map(attrgetter(name), entries) for name in ("sequence_number", "file_sequence_number")},
+    }
+    return build_all(FileScanTask, len(entries), columns)

@@ -1,0 +1,54 @@
+"""Dropping a table together with its files."""
+
+from collections.abc import Iterator
+
+from icemeta.catalog.protocol import CatalogBackend, LoadedTable, TableName
+from icemeta.errors import IcemetaError
+from icemeta.manifests import ManifestLayout, read_manifest
+from icemeta.scan.listing import load_sources, snapshot_manifests
+from icemeta.server.messages import log
+from icemeta.server.warehouse import Warehouse
+from icemeta.spec.properties import bool_property
+from icemeta.storage import is_within, real_location
+
+
+def purge(catalog: CatalogBackend, name: TableName, warehouse: Warehouse) -> None:
+    """Delete the files that the table reaches and that lie in its own folder. Metadata can name any file at all."""
+    table = catalog.load(name)
+    catalog.drop(name)
+    # The drop has happened, so from here on no failure may look like a refusal.
+    try:
+        if table.read_only or not bool_property(table.metadata.properties, "gc.enabled", True):
+            return
+        folder = real_location(table.metadata.location)
+        if any(is_within(other, folder) or is_within(folder, other) for other in _folders(catalog, ())):
+            log.warning("%r was dropped, and its files kept: another table shares its folder", str(name))
+            return
+        for location in list(_reachable(table)):
+            if warehouse.holds(location) and is_within(real_location(location), folder):
+                warehouse.delete(location)
+    except IcemetaError as error:
+        log.warning("%r was dropped, and some or all of its files kept: %r", str(name), str(error))
+
+
+def _folders(catalog: CatalogBackend, parent: tuple[str, ...]) -> Iterator[str]:
+    for namespace in catalog.list_namespaces(parent):
+        for name in catalog.list_tables(namespace):
+            yield real_location(catalog.load(name).metadata.location)
+        yield from _folders(catalog, namespace)
+
+
+def _reachable(table: LoadedTable) -> Iterator[str]:
+    metadata, storage = table.metadata, table.storage
+    manifests = {
+        one.manifest_path: one for snapshot in metadata.snapshots for one in snapshot_manifests(storage, snapshot)
+    }
+    for source in load_sources(storage, list(manifests.values())):
+        layout = ManifestLayout.for_table(metadata, source.listed.partition_spec_id, source.listed.content)
+        yield from (entry.data_file.file_path for entry in read_manifest(source, layout))
+    yield from manifests
+    yield from (snapshot.manifest_list for snapshot in metadata.snapshots if snapshot.manifest_list)
+    yield from (file.statistics_path for file in metadata.statistics)
+    yield from (file.statistics_path for file in metadata.partition_statistics)
+    yield from (entry.metadata_file for entry in metadata.metadata_log)
+    yield table.metadata_location or ""

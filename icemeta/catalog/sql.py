@@ -33,9 +33,11 @@ class SqlCatalog(PointerCatalog):
         names.check_text(self.name, "The catalog's name", names.MAX_NAME)
         self._name_was_given = "name" in properties
         self._database = Database(uri, properties)
+        self.file = self._database.file
+        """The database's path, if it is SQLite on disk."""
         warehouse = properties.get("warehouse")
-        if not warehouse and self._database.file is not None:
-            warehouse = os.path.join(os.path.dirname(self._database.file), "warehouse")
+        if not warehouse and self.file is not None:
+            warehouse = os.path.join(os.path.dirname(self.file), "warehouse")
         super().__init__(warehouse and str(warehouse), storage or open_storage(properties), runtime)
         try:
             self._typed = self._prepare()

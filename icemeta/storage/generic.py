@@ -125,6 +125,8 @@ class FsspecStorage:
     @contextmanager
     def _filesystem(self, action: str, location: str) -> Iterator[Any]:
         scheme = scheme_of(location)
+        if "::" in location:
+            raise Unsupported(f"Cannot {action} {location}: fsspec takes '::' to chain one store onto another")
         properties = {**self.properties, **(self.credentials(location) if self.credentials else {})}
         prefix = f"fsspec.{scheme}."
         options = {option: properties[key] for key, option in _OPTIONS.get(scheme, {}).items() if key in properties}

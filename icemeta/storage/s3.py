@@ -155,7 +155,7 @@ class S3Storage:
     def list_names(self, folder: str, prefixes: tuple[str, ...] = ("",)) -> list[str]:
         start = len(_bucket_and_key(join(folder, ""))[1])
         begun = {prefix: self._list(join(folder, prefix), Delimiter="/") for prefix in prefixes}
-        keys = set()
+        keys: set[str] = set()
         for prefix, first in begun.items():
             for page in self._pages(join(folder, prefix), first, Delimiter="/"):
                 keys.update(item["Key"] for item in page.get("Contents", ()))
@@ -165,9 +165,9 @@ class S3Storage:
     def _object(self, location: str) -> _Object:
         overrides = self.credentials(location) if self.credentials else {}
         properties = {**self.properties, **overrides}
-        if "s3.access-key-id" in overrides and "s3.session-token" not in overrides:
+        if "s3.access-key-id" in overrides:
             # A token is valid only with the key that it was issued for.
-            properties["s3.session-token"] = properties["client.session-token"] = ""
+            properties |= {"s3.session-token": overrides.get("s3.session-token", ""), "client.session-token": ""}
         return _Object(client_for(properties), *_bucket_and_key(location))
 
     def _start(self, action: str, location: str, work: Callable[[_Object], Coroutine[Any, Any, T]]) -> _Pending[T]:

@@ -12,10 +12,17 @@ from icemeta.errors import InvalidArgument, Unsupported
 from icemeta.manifests.avro_schemas import BOUND_MAPS, COUNT_MAPS, V1_BLOCK_SIZE
 from icemeta.manifests.entries import EntryStatus, FileContent, ManifestEntry
 from icemeta.manifests.layout import ManifestLayout
-from icemeta.manifests.partitions import Convert, instance, integer, partition_encoder, text, unmatched_fields, untyped_positions
+from icemeta.manifests.partitions import (
+    Convert,
+    instance,
+    integer,
+    partition_encoder,
+    text,
+    unmatched_fields,
+    untyped_positions,
+)
 from icemeta.manifests.reading import decode_entries
 from icemeta.manifests.resolve import UNKNOWN_PREFIX, resolve, resolve_schema
-from icemeta.spec import StringType
 
 FIRST_VERSION = {
     "equality_ids": 2,
@@ -122,7 +129,7 @@ def conform(container: Container, layout: ManifestLayout, *, lossless: bool = Tr
     lost = [field.key for field in unmatched_fields(resolved.partition, layout)]
     entries = decode_entries(records, resolved, layout, container.name)
     if not lossless and (untyped := untyped_positions(layout)):
-        entries = [_typed(entry, untyped, layout) for entry in entries]
+        entries = [_without_values(entry, untyped) for entry in entries]
     for record in records if lossless and (lost or resolved.has_unknown_fields) else ():
         if any((record["data_file"].get("partition") or {}).get(key) is not None for key in lost):
             raise Unsupported(f"{container.name} has partition values that spec {layout.spec.spec_id} has no field for")
@@ -134,13 +141,9 @@ def conform(container: Container, layout: ManifestLayout, *, lossless: bool = Tr
         raise Unsupported(f"{container.name} cannot be rewritten without loss: {error}") from error
 
 
-def _typed(entry: ManifestEntry, untyped: list[int], layout: ManifestLayout) -> ManifestEntry:
-    """The entry with values that the layout can hold where it does not know their type: as text, or else null."""
-    values = list(entry.data_file.partition)
-    for position in untyped:
-        as_text = values[position] is not None and isinstance(layout.partition_type.fields[position].type, StringType)
-        values[position] = str(values[position]) if as_text else None
-    return replace(entry, data_file=replace(entry.data_file, partition=tuple(values)))
+def _without_values(entry: ManifestEntry, positions: list[int]) -> ManifestEntry:
+    values = tuple(None if position in positions else value for position, value in enumerate(entry.data_file.partition))
+    return replace(entry, data_file=replace(entry.data_file, partition=values))
 
 
 def _unknown_value(value: Any) -> str | None:

@@ -17,7 +17,6 @@ from icemeta.spec import (
     FixedType,
     IcebergType,
     NestedField,
-    UnknownTransform,
     UnknownType,
     UUIDType,
     VoidTransform,
@@ -51,7 +50,7 @@ def partition_reader(
         found = _find(stored, field, position, len(layout.spec.fields))
         if found is not None:
             steps.append((found.key, None if position in untyped else _decoder(found, field, name)))
-        elif isinstance(field.type, UnknownType) or isinstance(declared.transform, VoidTransform):
+        elif position in untyped or isinstance(declared.transform, VoidTransform):
             steps.append(("", None))
         else:
             raise FormatError(f"{name} lacks field {field.name} of partition spec {layout.spec.spec_id}")
@@ -65,11 +64,7 @@ def partition_reader(
 
 def untyped_positions(layout: ManifestLayout) -> list[int]:
     """The partition fields whose type we cannot tell: their transform is unknown, or no schema has their source."""
-    return [
-        position
-        for position, (field, declared) in enumerate(zip(layout.partition_type.fields, layout.spec.fields, strict=True))
-        if isinstance(field.type, UnknownType) or isinstance(declared.transform, UnknownTransform)
-    ]
+    return [index for index, field in enumerate(layout.partition_type.fields) if isinstance(field.type, UnknownType)]
 
 
 def unmatched_fields(stored: Sequence[StoredPartitionField], layout: ManifestLayout) -> list[StoredPartitionField]:
@@ -158,7 +153,7 @@ def _encode_decimal(kind: DecimalType, value: Any) -> bytes:
 
 
 def _refuse_value(value: Any) -> None:
-    raise Unsupported(f"Partition value {value!r} cannot be written: no schema of the table has its source column")
+    raise Unsupported(f"Partition value {value!r} cannot be written: its transform or its source column is unknown")
 
 
 _ENCODERS: dict[str, Convert] = {

@@ -9,8 +9,8 @@ from icemeta.errors import InvalidArgument, InvalidUpdate
 from icemeta.spec import properties as props
 from icemeta.spec import updates as u
 from icemeta.spec.applying import apply
-from icemeta.spec.metadata import TableMetadata
 from icemeta.spec.layout import conformed_spec, schema_updates, sort_order_updates, spec_updates
+from icemeta.spec.metadata import TableMetadata
 from icemeta.spec.partitioning import FIRST_PARTITION_FIELD_ID, PartitionSpec
 from icemeta.spec.primitives import can_promote
 from icemeta.spec.schema import Schema

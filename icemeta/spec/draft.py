@@ -227,6 +227,8 @@ class Draft:
         new_schema = self._schema_id != base.current_schema_id
         if new_schema or self._spec_id != base.default_spec_id:
             table.spec().check(schema)
+            for spec in table.partition_specs:
+                spec.check_names(schema)
         if new_schema or self._order_id != base.default_sort_order_id:
             table.sort_order().check(schema)
         # Replacing a table removes main, and Java then reuses column ids whatever their types were.

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
+from itertools import pairwise
 from typing import Any
 
 import orjson
@@ -291,7 +292,7 @@ def _check_history(metadata: TableMetadata, snapshots: Snapshots) -> None:
         assert isinstance(log, Records)
         times = [*log.column("timestamp-ms"), metadata.last_updated_ms]
         if times != sorted(times):
-            for earlier, later in zip(times, times[1:], strict=False):
+            for earlier, later in pairwise(times):
                 if earlier - later >= _CLOCK_SKEW_MS:
                     raise FormatError(
                         f"'{key}' and 'last-updated-ms' are out of order by a minute or more: {later} follows {earlier}"

@@ -126,8 +126,13 @@ class PartitionSpec:
         """Raise InvalidArgument unless data of that schema can be partitioned this way."""
         for child in self.fields:
             check_source(schema, child.source_id, child.transform, f"the partition field {shown(child.name)}")
+        self.check_names(schema)
+
+    def check_names(self, schema: Schema) -> None:
+        """Java cannot load a table in which any spec, however old, fails this."""
+        for child in self.fields:
             namesake = schema.find_field(child.name)
-            if namesake and namesake.field_id != child.source_id:
+            if namesake and namesake.field_id != child.source_id and child.source_id in schema.by_id:
                 raise InvalidArgument(f"the partition field {shown(child.name)} has the name of another column")
 
     def partition_type(self, schema: Schema) -> StructType:

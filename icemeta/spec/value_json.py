@@ -31,8 +31,7 @@ def _encode(kind: IcebergType, value: Any) -> Any:
         return None
     match kind:
         case DecimalType():
-            # Not format "f": Java reads either, but insists on the exact scale, which str() keeps for tiny values too.
-            return str(value)
+            return f"{value:f}"
         case UUIDType():
             return str(value)
         case DateType():

@@ -17,7 +17,7 @@ _RAW_DEFLATE = -15
 
 
 def compress(codec: str, data: bytes | memoryview, level: int | None = None) -> bytes:
-    """A block as it is stored. Deflate levels are zlib's; without one, ISA-L is ten times as fast and nearly as tight."""
+    """A block as it is stored. A deflate level selects zlib; the default, ISA-L, is far faster and nearly as tight."""
     match codec:
         case "deflate":
             if level is None:

@@ -60,13 +60,13 @@ def _search(walker: Walker, at: int) -> Ints:
     # Comparing one byte is the quickest pass; the highest is a letter, which is rarer than a length.
     offset = pattern.index(max(pattern))
     octets = walker.octets[offset : walker.end + offset]
-    hits = np.concatenate(
+    hits: Ints = np.concatenate(
         [
             np.flatnonzero(octets[start : start + _SEARCH_BYTES] == pattern[offset]) + start
             for start in range(0, len(octets), _SEARCH_BYTES)
         ]
     )
-    return hits[walker.words(hits) & ((1 << 8 * len(pattern)) - 1) == int.from_bytes(pattern, "little")]
+    return hits.compress(walker.words(hits) & ((1 << 8 * len(pattern)) - 1) == int.from_bytes(pattern, "little"))
 
 
 def _follow(candidates: Ints, arrivals: Ints, first: int, most: int) -> Ints:

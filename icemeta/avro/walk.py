@@ -7,7 +7,7 @@ the caller hands such a file to fastavro.
 """
 
 from collections.abc import Iterator, Sequence
-from functools import cached_property
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -35,6 +35,8 @@ class Walker:
         self.octets = np.frombuffer(buffer, np.uint8)
         self._words = words_of(buffer)
         self._lost = self.end + 1
+        # Not a cached_property: in Python 3.11 its one lock would make all threads take turns.
+        self._stops: tuple[NDArray[np.uint64], Ints] | None = None
 
     def walk(self, nodes: Sequence[Node], positions: Ints) -> list[Ints]:
         """Where each of the consecutive values starts, and last where they end."""
@@ -80,20 +82,23 @@ class Walker:
         return self._read_size(positions, MAX_ITEMS)
 
     def items(self, item: Node, counts: Ints, positions: Ints) -> Iterator[tuple[Ints, Ints]]:
-        """For the first item of each array, then the second and so on: the rows that have one, and where it is."""
+        """For the first item of each array, then the second and so on: the rows that have one, and where it is.
+
+        A caller that has seen enough of a row sets its count to 0.
+        """
         rows = np.flatnonzero(counts)
-        positions, left = positions[rows], counts[rows]
+        positions = positions[rows]
+        done = 0
         while len(rows):
             yield rows, positions
-            left -= 1
-            if not left.all():
-                more = np.flatnonzero(left)
-                rows, positions, left = rows[more], positions[more], left[more]
+            done += 1
+            if not (more := counts[rows] > done).all():
+                rows, positions = rows[more], positions[more]
             positions = self.skip(item, positions)
 
     def skip_varints(self, positions: Ints, counts: Ints) -> Ints:
         """Step over `counts` varints at a cost that does not depend on the counts: find the nth byte below 0x80."""
-        stops, before = self._stops
+        stops, before = self._stops = self._stops or self._index_stops()
         at = np.minimum(positions, self._lost)
         word = at >> 6
         earlier = np.bitwise_count(stops.take(word) & ((np.uint64(1) << (at & 63).view(np.uint64)) - 1))
@@ -112,8 +117,7 @@ class Walker:
         last = _SET_BITS.take((bits.view(np.int64) & 0xFF) * 8 + rank, mode="clip")
         return np.where(counts > 0, (word << 6) + place + last + 1, positions)
 
-    @cached_property
-    def _stops(self) -> tuple[NDArray[np.uint64], Ints]:
+    def _index_stops(self) -> tuple[NDArray[np.uint64], Ints]:
         """A bit for each byte that could end a varint, and how many such bytes come before each word of bits."""
         stops = np.zeros(len(self.octets) // 64 + 1, np.uint64)
         packed = stops.view(np.uint8)
@@ -131,13 +135,14 @@ class Walker:
         stops = ~self.words(positions) & _HIGH_BITS
         if not stops.all():
             return self._read_zigzag(positions)[1]
-        return positions + (np.bitwise_count(stops ^ (stops - 1)) >> 3)
+        ends: Ints = positions + (np.bitwise_count(stops ^ (stops - 1)) >> 3)
+        return ends
 
     def _read_zigzag(self, positions: Ints) -> tuple[NDArray[np.uint64], Ints]:
         first = self.peek(positions)
         if first.max(initial=0) < 0x80:
             return first.astype(np.uint64), positions + 1
-        word = self.words(positions)
+        word: NDArray[Any] = self.words(positions)
         stops = ~word & _HIGH_BITS
         inside = stops ^ (stops - 1)
         word &= inside

@@ -1,0 +1,73 @@
+"""Entries as values, built from columns a field at a time rather than an entry at a time."""
+
+from collections import deque
+from collections.abc import Iterable, Mapping
+from dataclasses import fields
+from itertools import islice, repeat
+from typing import Any, TypeVar
+
+import numpy as np
+import pyarrow as pa
+
+from icemeta.manifests.entries import DataFile, EntryStatus, FileContent, ManifestEntry
+from icemeta.manifests.layout import ManifestLayout
+from icemeta.manifests.wire import ENTRY_HEADER
+from icemeta.spec.arrow import to_internal_list
+
+T = TypeVar("T")
+
+_STATISTICS = ("column_sizes", "value_counts", "null_value_counts", "nan_value_counts", "lower_bounds", "upper_bounds")
+_FILE_FIELDS = tuple(field.name for field in fields(DataFile) if field.name not in ("partition", "spec_id"))
+
+
+def entry_column_names(layout: ManifestLayout, stats: bool) -> list[str]:
+    return [
+        *ENTRY_HEADER,
+        *(name for name in _FILE_FIELDS if stats or name not in _STATISTICS),
+        *(f"partition.{field.field_id}" for field in layout.partition_type.fields),
+    ]
+
+
+def entries_from_columns(table: pa.Table, layout: ManifestLayout) -> list[ManifestEntry]:
+    """`table` has the columns of `entry_column_names`, with inheritance applied."""
+    values = {name: _values(table, name) for name in _FILE_FIELDS}
+    values["content"] = map(tuple(FileContent).__getitem__, values["content"])
+    values["spec_id"] = repeat(layout.spec.spec_id)
+    partition = [to_internal_list(f.type, table[f"partition.{f.field_id}"]) for f in layout.partition_type.fields]
+    values["partition"] = zip(*partition, strict=True) if partition else repeat(())
+    header = {name: _values(table, name) for name in ENTRY_HEADER}
+    header["status"] = map(tuple(EntryStatus).__getitem__, header["status"])
+    return build_all(ManifestEntry, len(table), {**header, "data_file": build_all(DataFile, len(table), values)})
+
+
+def build_all(kind: type[T], count: int, columns: Mapping[str, Iterable[Any]]) -> list[T]:
+    """Instances of a frozen dataclass with slots, from a column for every field, with no Python call for each."""
+    made: list[T] = list(map(object.__new__, repeat(kind, count)))
+    for name, column in columns.items():
+        deque(map(getattr(kind, name).__set__, made, column), maxlen=0)
+    return made
+
+
+def _values(table: pa.Table, name: str) -> Iterable[Any]:
+    if name not in table.column_names or table[name].null_count == len(table):
+        return repeat(None)
+    array = table[name].combine_chunks()
+    if name == "file_format":
+        encoded = array.dictionary_encode()
+        return map([text.upper() for text in encoded.dictionary.to_pylist()].__getitem__, _flat(encoded.indices))
+    if not pa.types.is_nested(array.type):
+        return _flat(array)
+    sizes = np.diff(array.offsets.to_numpy()).tolist()
+    collections: Iterable[Any]
+    if pa.types.is_map(array.type):
+        collections = map(dict, map(islice, repeat(zip(_flat(array.keys), _flat(array.items), strict=True)), sizes))
+    else:
+        collections = map(tuple, map(islice, repeat(iter(_flat(array.values))), sizes))
+    if not array.null_count:
+        return collections
+    return [value if valid else None for value, valid in zip(collections, _flat(array.is_valid()), strict=True)]
+
+
+def _flat(array: pa.Array) -> list[Any]:
+    values: list[Any] = array.to_pylist()
+    return values

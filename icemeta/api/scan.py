@@ -94,7 +94,7 @@ class Scan:
         )
 
     def appended_since(self, start: int | str | None, *, stats: bool = False) -> list[FileScanTask]:
-        """The files that appends added after an ancestor, oldest first, even if they were compacted or deleted since."""
+        """The files that appends added after an ancestor, oldest first, even those compacted or deleted since."""
         from icemeta.scan.changes import plan_appends
 
         start_id = self._id_of(start)

@@ -62,8 +62,8 @@ def bind(where: str | Expression | None, schema: Schema, case_sensitive: bool = 
         if isinstance(node, And | Or):
             children = [visit(child, negated, depth + 1) for child in node.children]
             if isinstance(node, And) != negated:
-                return all_of(_merge_lists(children, Op.NOT_EQ, Op.NOT_IN))
-            return any_of(_merge_lists(children, Op.EQ, Op.IN))
+                return all_of(_merge_lists(all_of(children), And))
+            return any_of(_merge_lists(any_of(children), Or))
         if isinstance(node, BoundPredicate):
             return _rebind(node, schema, negated)
         if isinstance(node, Predicate):
@@ -121,10 +121,11 @@ def _describe(test: BoundPredicate) -> str:
     return f"column {'.'.join(test.path)!r} of type {test.type}"
 
 
-def _merge_lists(children: list[Bound], single: Op, several: Op) -> Iterator[Bound]:
+def _merge_lists(joined: Bound, kind: type[And | Or]) -> Iterator[Bound]:
     """Turn `a = 1 OR a = 2 OR ...` into one list, which costs one pass over the files however long it is."""
+    single, several = (Op.EQ, Op.IN) if kind is Or else (Op.NOT_EQ, Op.NOT_IN)
     by_field: dict[object, list[Any]] = {}
-    for index, child in enumerate(children):
+    for index, child in enumerate(joined.children if isinstance(joined, kind) else [joined]):
         key = (
             ("field", child.field_id) if isinstance(child, BoundPredicate) and child.op in (single, several) else index
         )

@@ -67,7 +67,7 @@ def _loose_json(value: Any) -> Any:
     if isinstance(value, date | time):
         return value.isoformat()
     if isinstance(value, bytes):
-        return value.hex().upper()
+        return value.hex()
     if isinstance(value, Decimal) and value.as_tuple().exponent == 0 and -(2**63) <= value < 2**63:
         return int(value)
     if isinstance(value, Decimal | UUID) or (isinstance(value, float) and not isfinite(value)):

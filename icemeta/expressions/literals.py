@@ -109,7 +109,15 @@ def neighbours(kind: IcebergType, literal: Any) -> Neighbours:
         return _decimals_around(kind, Decimal(str(_number(literal))))  # the float 0.1 stands for the digits typed
     if isinstance(kind, FloatType | DoubleType):
         return _floats_around(_number(literal), single=isinstance(kind, FloatType))
-    return (_exact(kind, literal),) * 2
+    value = _exact(kind, literal)
+    return _fixed_around(kind.length, value) if isinstance(kind, FixedType) else (value, value)
+
+
+def _fixed_around(length: int, value: bytes) -> Neighbours:
+    number = int.from_bytes(value[:length].ljust(length, b"\0"))
+    around = number - (len(value) < length), number + (len(value) > length)
+    below, above = (one.to_bytes(length) if one >= 0 and one.bit_length() <= 8 * length else None for one in around)
+    return below, above
 
 
 def _exact(kind: IcebergType, literal: Any) -> Any:

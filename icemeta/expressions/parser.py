@@ -190,7 +190,7 @@ def parse(text: str) -> Expression:
             depth += (token.type == "LPAR") - (token.type == "RPAR")
             if depth > MAX_DEPTH:
                 raise LimitExceeded(f"The filter nests more than {MAX_DEPTH} levels deep.\n{_place(token)}")
-        result: Expression = reading.feed_eof()
+        result: Expression = reading.feed_token(Token("$END", ""))
     except UnexpectedCharacters as error:
         problem = "a quote that is never closed" if error.char in "'\"`" else f"an unexpected {error.char!r}"
         raise InvalidArgument(f"The filter has {problem}.\n{Place(text, error.pos_in_stream or 0)}") from None

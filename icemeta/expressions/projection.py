@@ -33,7 +33,6 @@ from icemeta.spec import (
     StructType,
     Transform,
     TruncateTransform,
-    UnknownTransform,
     VoidTransform,
 )
 
@@ -65,8 +64,9 @@ def _fields_for(test: BoundPredicate, spec: PartitionSpec, partition_type: Struc
         _Field(field.transform, test.type, typed)
         for field, typed in zip(spec.fields, partition_type.fields, strict=True)
         if field.source_id == test.field_id
-        and not isinstance(field.transform, VoidTransform | UnknownTransform)
-        and field.transform.can_transform(test.type)
+        and not isinstance(field.transform, VoidTransform)
+        and field.transform.can_transform(test.type)  # never an unknown transform
+        and field.transform.result_type(test.type) == typed.type
     ]
 
 

@@ -150,11 +150,8 @@ def _bounds(kind: IcebergType, lower: pa.Array, upper: pa.Array) -> tuple[pa.Arr
     if not has_order(kind):
         return pa.nulls(len(lower)), pa.nulls(len(upper))
     low, high = (comparable(kind, bounds_to_arrow(kind, side)) for side in (lower, upper))
-    if isinstance(kind, UUIDType):
-        # Java orders UUIDs as signed numbers and Parquet as bytes. They agree only about a single value.
-        unusable = ~to_mask(pc.equal(low, high))
-    else:
-        unusable = to_mask(pc.greater(low, high))
+    # Java orders UUIDs as signed numbers and Parquet as bytes. They agree only about a single value.
+    unusable = ~to_mask(pc.equal(low, high)) if isinstance(kind, UUIDType) else to_mask(pc.greater(low, high))
     if is_floating(kind):  # a writer that let NaN into one bound may have spoiled the other
         for raw, typed in ((lower, low), (upper, high)):
             unusable = unusable | (to_mask(pc.is_nan(typed), null=True) & to_mask(raw.is_valid()))

@@ -228,7 +228,7 @@ class Column:
 
     def between(self, low: Any, high: Any) -> Expression:
         """Both ends are included."""
-        return (self >= low) & (self <= high)
+        return self._compare(Op.GT_EQ, low) & self._compare(Op.LT_EQ, high)
 
     def isin(self, values: Iterable[Any]) -> Expression:
         """`values` is any collection, or an Arrow or NumPy array."""

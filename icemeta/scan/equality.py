@@ -107,8 +107,8 @@ class EqualityDeletes:
                 if not entry.data_file.equality_ids:
                     raise FormatError(f"The equality delete file {entry.data_file.file_path} has no equality_ids")
                 by_keys[tuple(entry.data_file.equality_ids)].append((partition, entry))
-        found = (Statistics.of(metadata, field_id) for field_id in {one for ids in by_keys for one in ids})
-        known = {one.field_id: one for one in found if one and has_order(one.type)}
+        fields = filter(None, map(metadata.find_field, {field_id for ids in by_keys for field_id in ids}))
+        known = {f.field_id: Statistics.of(metadata, f.field_id, f.type) for f in fields if has_order(f.type)}
         self._groups: dict[Hashable, list[_Group]] = defaultdict(list)
         for ids, members in by_keys.items():
             keys = tuple(field_id for field_id in ids if field_id in known)

@@ -11,7 +11,7 @@ from icemeta.expressions import Bound
 from icemeta.expressions.ranges import has_order
 from icemeta.expressions.rows import comparable
 from icemeta.manifests import EntryStatus, FileContent, ManifestFile
-from icemeta.scan.pruning import partition_column
+from icemeta.scan.pruning import partition_column, widest_type
 from icemeta.scan.search import LIVE, search
 from icemeta.scan.selection import Selected, Wanted
 from icemeta.scan.tables import TIME
@@ -44,7 +44,7 @@ _FOR_PARTITIONS = ("content", "record_count", "file_size_in_bytes", "snapshot_id
 
 
 class FileColumns:
-    """Gives entries of any spec one Arrow schema. `partition` has the fields of all specs, and is absent without any."""
+    """One Arrow schema for entries of any spec. `partition` has the fields of all specs, if there are any."""
 
     def __init__(self, metadata: TableMetadata, schema: Schema, *, stats: bool, only: Collection[str] = ()) -> None:
         types = {**_ENTRY, **_FILE, **(_MAPS if stats else {})}
@@ -82,9 +82,8 @@ class FileColumns:
         structs = []
         for _, field in self._measured:
             parts = {name: read(field.field_id) for name, read in readers.items()}
-            if has_order(field.type):
-                # A file may be newer than the snapshot's schema says, so its bounds are read as today's type.
-                kind = (self._metadata.find_field(field.field_id) or field).type
+            kind = widest_type(self._metadata, field.field_id, field.type)
+            if has_order(kind):
                 parts |= {side: bounds_to_arrow(kind, parts[side]) for side in ("lower_bound", "upper_bound")}
             structs.append(pa.StructArray.from_arrays(list(parts.values()), list(parts)))
         return pa.StructArray.from_arrays(structs, [name for name, _ in self._measured])

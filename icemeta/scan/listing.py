@@ -15,7 +15,7 @@ def snapshot_manifests(storage: Storage, snapshot: Snapshot | None) -> Sequence[
         return ()
     if snapshot.manifest_list:
         data = storage.read(snapshot.manifest_list)
-        if getattr(snapshot, "key_id", None) is not None and not data.startswith(b"Obj\x01"):
+        if snapshot.key_id is not None and not data.startswith(b"Obj\x01"):
             raise Unsupported(f"{snapshot.manifest_list} is encrypted, and icemeta does not support encryption")
         return ManifestList(data, snapshot.manifest_list)
     paths = snapshot.manifests or ()

@@ -18,7 +18,7 @@ from icemeta.expressions.ranges import Ranges, from_statistics, from_summaries, 
 from icemeta.expressions.rows import Mask, passes
 from icemeta.expressions.tree import AlwaysFalse, AlwaysTrue, Bound, BoundPredicate, fold, predicates
 from icemeta.manifests import DataFile, ManifestFile
-from icemeta.spec import IcebergType, StructType, TableMetadata
+from icemeta.spec import IcebergType, StructType, TableMetadata, can_promote
 
 T = TypeVar("T")
 
@@ -30,21 +30,27 @@ def partition_column(field_id: int) -> str:
     return f"partition.{field_id}"
 
 
+def widest_type(metadata: TableMetadata, field_id: int, kind: IcebergType) -> IcebergType:
+    """Today's type of a column that was a `kind`, since files may be newer than the schema that they are read with.
+
+    Replacing a table can give an id to a column of an unrelated type, which says nothing about the old one.
+    """
+    today = metadata.find_field(field_id)
+    return today.type if today and can_promote(kind, today.type, metadata.format_version) else kind
+
+
 @dataclass(frozen=True, slots=True)
 class Statistics:
-    """How to find and read one column's statistics. The type is today's, since a file may be newer than a filter."""
+    """How to find and read one column's statistics."""
 
     field_id: int
     type: IcebergType
     nested: bool
 
     @classmethod
-    def of(cls, metadata: TableMetadata, field_id: int) -> "Statistics | None":
-        field = metadata.find_field(field_id)
-        if field is None:
-            return None
-        schema = next(schema for schema in metadata.schemas if field_id in schema.by_id)
-        return cls(field_id, field.type, len(schema.path_of(field_id)) > 1)
+    def of(cls, metadata: TableMetadata, field_id: int, kind: IcebergType) -> "Statistics":
+        paths = (schema.path_of(field_id) for schema in metadata.schemas if field_id in schema.by_id)
+        return cls(field_id, widest_type(metadata, field_id, kind), any(len(path) > 1 for path in paths))
 
     @property
     def maps(self) -> list[str]:
@@ -90,11 +96,11 @@ class Pruner:
     def __init__(self, metadata: TableMetadata, spec_id: int, where: Bound) -> None:
         self.where = where
         self._partition_type = metadata.partition_type(spec_id)
-        spec = next(spec for spec in metadata.partition_specs if spec.spec_id == spec_id)
+        spec = metadata.spec_by_id(spec_id)
         self._statistics: dict[int, Statistics] = {}
         self._leaves: list[_Leaf] = []
         for test in predicates(where):
-            statistics = Statistics.of(metadata, test.field_id) or Statistics(test.field_id, test.type, True)
+            statistics = Statistics.of(metadata, test.field_id, test.type)
             self._statistics[test.field_id] = statistics
             today = promoted(test, statistics.type)
             projections = (

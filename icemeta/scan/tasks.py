@@ -39,7 +39,7 @@ def tasks_to_json(tasks: Iterable[FileScanTask], metadata: TableMetadata) -> dic
 def tasks_from_json(
     document: Mapping[str, Any], metadata: TableMetadata, schema: Schema | None = None, *, where: Bound | None = None
 ) -> list[FileScanTask]:
-    """Read `ScanTasks`. Residuals are bound to `schema`, by default the current one; `where` stands in for any absent."""
+    """Read `ScanTasks`. Residuals are bound to `schema`, by default the current one. An absent one is `where`."""
     schema = schema or metadata.schema()
     deletes = [data_file_from_json(form, metadata) for form in _list(document, "delete-files")]
     fallback = bind(where, schema)

@@ -4,7 +4,7 @@ Work goes a row group at a time. The columns that decide which rows count (the f
 deletes) are read first, and the others only if some row is left.
 """
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Protocol
 
@@ -32,17 +32,18 @@ from icemeta.storage import Storage
 _THREADS = min(4, max(2, CORES))
 
 
+RowTest = Callable[[Mapping[int, pa.Array], int], np.ndarray]
+"""Says which rows match, given columns by field id and their length."""
+
+
 class RowFilter(Protocol):
     """A test of rows, for what a filter expression cannot say well."""
 
     @property
     def field_ids(self) -> Iterable[int]: ...
 
-    def groups(self, task: FileScanTask, file: ParquetInput, groups: list[int]) -> list[int]:
-        """Those of the row groups that may hold a match."""
-
-    def mask(self, columns: Mapping[int, pa.Array], rows: int) -> np.ndarray:
-        """Which rows match, given the values of `field_ids`."""
+    def tests(self, task: FileScanTask, file: ParquetInput) -> dict[int, RowTest]:
+        """A test for each row group that may hold a match."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -54,9 +55,10 @@ class _Residual:
     def field_ids(self) -> set[int]:
         return field_ids(self.bound)
 
-    def groups(self, task: FileScanTask, file: ParquetInput, groups: list[int]) -> list[int]:
+    def tests(self, task: FileScanTask, file: ParquetInput) -> dict[int, RowTest]:
+        groups = file.filled_groups()
         if len(groups) < 2:
-            return groups
+            return dict.fromkeys(groups, self._passes)
         tested = leaves(file.sources, [lone_column(self.metadata, field_id) for field_id in self.field_ids])
         modes = dict.fromkeys(self.field_ids, FULL)
         as_files = [
@@ -68,9 +70,9 @@ class _Residual:
             for group in (file.groups[index] for index in groups)
         ]
         may_match, _ = judge_files(self.metadata, as_files, self.bound)
-        return [index for index, may in zip(groups, may_match, strict=True) if may]
+        return {index: self._passes for index, may in zip(groups, may_match, strict=True) if may}
 
-    def mask(self, columns: Mapping[int, pa.Array], rows: int) -> np.ndarray:
+    def _passes(self, columns: Mapping[int, pa.Array], rows: int) -> np.ndarray:
         # By id, since the filter may have been bound to an older schema with other names.
         everything, nothing = np.ones(rows, bool), np.zeros(rows, bool)
         return fold(self.bound, lambda test: passes(test, columns[test.field_id]), everything, nothing)
@@ -83,7 +85,7 @@ class _Opened:
     task: FileScanTask
     file: ParquetInput
     constants: Mapping[int, Any]
-    filters: Sequence[RowFilter]
+    tests: Sequence[Mapping[int, RowTest]]
     deleted_positions: np.ndarray
     deleted_keys: Sequence[DeletedKeys]
     deciding: Mapping[int, NestedField]
@@ -113,16 +115,15 @@ class _Reader:
                 "Set the table property schema.name-mapping.default."
             )
         filters = self._filters + ([] if task.residual == AlwaysTrue() else [_Residual(self._metadata, task.residual)])
-        groups = file.filled_groups()
-        for row_filter in filters:
-            groups = row_filter.groups(task, file, groups)
+        tests = [row_filter.tests(task, file) for row_filter in filters]
+        groups = [group for group in file.filled_groups() if all(group in some for some in tests)]
         if not groups:
             return []
         keys = self._deletes.keys(task.deletes)
         needed = {field_id for user in (*filters, *keys) for field_id in user.field_ids}
         deciding = {field_id: lone_column(self._metadata, field_id) for field_id in needed}
         positions = self._deletes.positions(listed, task.deletes)
-        opened = _Opened(task, file, self._constants(task), filters, positions, keys, deciding)
+        opened = _Opened(task, file, self._constants(task), tests, positions, keys, deciding)
         starts = np.cumsum([0, *(group.num_rows for group in file.groups)])
         return [(opened, group, int(starts[group])) for group in groups]
 
@@ -136,10 +137,10 @@ class _Reader:
         return constants
 
     def read(self, piece: _Piece) -> list[pa.RecordBatch]:
-        opened, group, start = piece
+        opened, group, _ = piece
         rows = opened.file.groups[group].num_rows
         deciding = opened.file.read_leaves(group, opened.deciding, opened.constants) if opened.deciding else {}
-        live = _live_rows(opened, deciding, start, rows)
+        live = _live_rows(piece, deciding, rows)
         if not live.any():
             return []
         columns = self._columns(piece, deciding, rows)
@@ -175,12 +176,13 @@ class _Reader:
         return [found[field.field_id] for field in self._fields]
 
 
-def _live_rows(opened: _Opened, deciding: Mapping[int, pa.Array], start: int, rows: int) -> np.ndarray:
+def _live_rows(piece: _Piece, deciding: Mapping[int, pa.Array], rows: int) -> np.ndarray:
+    opened, group, start = piece
     live = np.ones(rows, bool)
     first, end = np.searchsorted(opened.deleted_positions, [start, start + rows])
     live[opened.deleted_positions[first:end] - start] = False
-    for row_filter in opened.filters:
-        live &= row_filter.mask(deciding, rows)
+    for tests in opened.tests:
+        live &= tests[group](deciding, rows)
     for keys in opened.deleted_keys:
         if live.any():
             live &= keys.index.find([deciding[field_id] for field_id in keys.field_ids]) < 0

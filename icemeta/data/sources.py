@@ -16,11 +16,15 @@ class Source:
     """A field of the data. `leaf` is its column number in a Parquet file, where it holds no other fields."""
 
     name: str
-    type: pa.DataType
+    declared: pa.DataType
     nullable: bool
     field_id: int | None
     children: tuple["Source", ...] = ()
     leaf: int = -1
+
+    @property
+    def type(self) -> pa.DataType:
+        return plain_type(self.declared)
 
 
 def plain_type(type_: pa.DataType) -> pa.DataType:
@@ -50,11 +54,10 @@ def describe(fields: Iterable[pa.Field], leaves: Iterator[int] | None = None) ->
     leaves = count() if leaves is None else leaves
     sources = []
     for field in fields:
-        type_ = plain_type(field.type)
-        inner = describe(_inner_fields(type_), leaves)
+        inner = describe(_inner_fields(plain_type(field.type)), leaves)
         stored_id = (field.metadata or {}).get(b"PARQUET:field_id", b"")
         field_id = int(stored_id) if stored_id.isdigit() else None
-        sources.append(Source(field.name, type_, field.nullable, field_id, inner, -1 if inner else next(leaves)))
+        sources.append(Source(field.name, field.type, field.nullable, field_id, inner, -1 if inner else next(leaves)))
     return tuple(sources)
 
 

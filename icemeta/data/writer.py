@@ -48,7 +48,7 @@ class DataWriter:
     """Writes data files, or equality delete files if given `equality_ids`. For one thread at a time.
 
     Rows keep their order within a partition. If a write fails, or an error leaves a `with` block, every file is
-    removed. `properties` override the table's for these files.
+    removed.
     """
 
     def __init__(
@@ -63,7 +63,6 @@ class DataWriter:
         max_buffered_bytes: int = 256 << 20,
         equality_ids: Sequence[int] | None = None,
         case_sensitive: bool = True,
-        properties: dict[str, str] | None = None,
         runtime: Runtime = SYSTEM,
     ) -> None:
         check_unencrypted(metadata)
@@ -76,7 +75,7 @@ class DataWriter:
         for part in self._splitting:
             if part.source_id not in self._schema.by_id:
                 raise InvalidArgument(f"The rows lack the source column of the partition field {part.name!r}.")
-        settings = {**metadata.properties, **(properties or {})}
+        settings = metadata.properties
         deletes = equality_ids is not None
         self._format = FileFormat(self._schema, settings, metrics_modes(metadata, self._schema), deletes=deletes)
         if target_file_size is None:
@@ -96,13 +95,13 @@ class DataWriter:
         self._unsplit = _Bucket(())
         self._buckets: dict[Hashable, _Bucket] = {}
         self._held = 0
-        self._closed = False
+        self._closed = self._aborted = False
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, kind: type[BaseException] | None, _: object, __: TracebackType | None) -> None:
-        if kind is None:
+        if kind is None and not self._aborted:
             self.close()
         else:
             self.abort()
@@ -128,6 +127,9 @@ class DataWriter:
 
     def close(self) -> list[DataFile]:
         """Finish all files and describe them."""
+        if self._aborted:
+            # An empty list would pass for success, and the rows would be lost unnoticed.
+            raise InvalidArgument("This writer was given up, and its files are removed.")
         if not self._closed:
             try:
                 self._split()
@@ -140,7 +142,7 @@ class DataWriter:
 
     def abort(self) -> None:
         """Remove every file written so far. Never call this once they may have been committed."""
-        self._closed = True
+        self._closed = self._aborted = True
         buckets, self._buckets, self._unsplit, self._held = self._buckets, {}, _Bucket(()), 0
         for bucket in buckets.values():
             if bucket.output:

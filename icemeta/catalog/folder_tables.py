@@ -90,9 +90,9 @@ class FolderTables(Committer):
             # Later commits may delete the file before we read it.
             with suppress(FileMissing):
                 table = self._read(name, head)
-                if table is not None and deletes_old_versions(table.metadata) and not (thorough or attempt):
-                    continue
-                return _State(head, table)
+                # Deletions can leave a gap, where counting upwards stops short of the head.
+                if head.listed or attempt > 0 or table is None or not deletes_old_versions(table.metadata):
+                    return _State(head, table)
         raise FileMissing(f"The newest metadata file in {versions.folder} cannot be found")
 
     def _read(self, name: TableName, head: Head) -> LoadedTable | None:
@@ -196,9 +196,8 @@ class FolderTables(Committer):
         base_stands = base is not None and self.storage.exists(str(base.metadata_location))
         in_doubt = hinted is None or hinted >= ours.version or not base_stands
         if in_doubt or (base is not None and deletes_old_versions(base.metadata)):
-            now = self._state(name, thorough=True)
-            if now.head != ours:
-                return _descends(now.table, ours, base, metadata)
+            if versions.head(thorough=True) != ours:
+                return _descends(self._state(name, thorough=True).table, ours, base, metadata)
             if base is not None and not base_stands:
                 # A table's newest version always has its predecessor beside it, unless the folder was emptied.
                 self.storage.delete(ours.location)

@@ -7,10 +7,10 @@ look, and a long one on the first, on every doubt, and as often as keeps the ave
 """
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from icemeta.catalog.metadata_files import SUFFIXES
-from icemeta.errors import CatalogError, FileMissing, IcemetaError
+from icemeta.errors import CatalogError, FileMissing
 from icemeta.storage import Storage, is_local, join
 
 _ENDINGS = "|".join(map(re.escape, SUFFIXES))
@@ -28,6 +28,7 @@ class Head:
 
     version: int | None
     location: str
+    listed: bool = field(default=False, compare=False)
 
 
 class VersionFolder:
@@ -99,7 +100,8 @@ class VersionFolder:
                 if not versions:
                     return None
                 self._looks_before_listing = len(names) // _NAMES_PER_LOOK
-                return Head(newest, next(self.location(newest, s) for s in SUFFIXES if f"v{newest}{s}" in names))
+                suffix = next(suffix for suffix in SUFFIXES if f"v{newest}{suffix}" in names)
+                return Head(newest, self.location(newest, suffix), listed=True)
             if head := self._count_from(int(hint)):
                 return head
         raise FileMissing(
@@ -113,7 +115,7 @@ class VersionFolder:
         candidates = (join(self.folder, stem + suffix) for suffix in SUFFIXES)
         return next((Head(None, location) for location in candidates if self._storage.exists(location)), None)
 
-    def _belongs_elsewhere(self, foreign: list[str]) -> IcemetaError:
+    def _belongs_elsewhere(self, foreign: list[str]) -> "ForeignFolder":
         return ForeignFolder(
             f"{self.table_folder} belongs to another catalog (it holds {max(foreign)}), and only that catalog knows "
             "which metadata file is current. Open the table by name with --catalog or load_catalog, or open one "

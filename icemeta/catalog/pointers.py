@@ -111,9 +111,10 @@ class PointerCatalog(Committer):
         raise self._no_such_table(name)
 
     def register(self, name: TableName, metadata_location: str) -> LoadedTable:
-        self._require_vacant(name)
+        names.check_table_name(name)
         location = absolute_location(metadata_location)
         names.check_text(location, "The metadata location", names.MAX_VALUE)
+        # First, so that a caller who answers `NoSuchNamespace` by creating it does not do so for a bad file.
         loaded = self._read(name, location)
         with self._rows(Access.WRITE) as rows:
             _require_namespace(rows, name.namespace)

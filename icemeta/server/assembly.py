@@ -38,7 +38,7 @@ def create_app(
             raise InvalidArgument("The server needs a SQL catalog: sqlite:///FILE or postgresql://...")
         if backend.warehouse is None:
             raise InvalidArgument("The server needs a --warehouse, the folder that its tables go in")
-        confined = backend.storage = Warehouse(backend.warehouse, backend.storage, database=backend._database.file)
+        confined = backend.storage = Warehouse(backend.warehouse, backend.storage, database=backend.file)
         return CatalogApp(
             backend,
             confined,

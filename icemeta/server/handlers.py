@@ -26,7 +26,7 @@ from icemeta.server.messages import NO_CONTENT, Answer, Question, ok, problem, s
 from icemeta.server.paging import page
 from icemeta.server.purge import purge
 from icemeta.server.warehouse import Warehouse
-from icemeta.spec import serialize_metadata
+from icemeta.spec import TableMetadata, serialize_metadata
 
 _COMMIT_LOCKS = 256
 
@@ -216,15 +216,23 @@ def _etag(table: LoadedTable, snapshots: str) -> str:
 
 
 def _table_answer(table: LoadedTable, snapshots: str = "all") -> Answer:
-    metadata: Any
-    if snapshots == "refs":
-        heads = {ref.snapshot_id for ref in table.metadata.refs.values()}
-        metadata = table.metadata.to_json()
-        metadata["snapshots"] = [one for one in metadata.get("snapshots", ()) if one["snapshot-id"] in heads]
-    else:
-        metadata = orjson.Fragment(serialize_metadata(table.metadata))
+    metadata = _metadata_json(table.metadata, snapshots)
     if table.metadata_location is None:
         return ok({"metadata": metadata})
     config = {"config": {wire.READ_ONLY: table.read_only}} if table.read_only else {}
     answer = ok({"metadata-location": table.metadata_location, "metadata": metadata, **config})
     return replace(answer, headers={"ETag": _etag(table, snapshots)})
+
+
+def _metadata_json(metadata: TableMetadata, snapshots: str) -> object:
+    # A v3 file says that there is no current snapshot with a null, which the protocol's schema does not allow.
+    has_null = metadata.format_version >= 3 and metadata.current_snapshot_id is None
+    if snapshots == "all" and not has_null:
+        return orjson.Fragment(serialize_metadata(metadata))
+    document = metadata.to_json()
+    if has_null:
+        document.pop("current-snapshot-id", None)
+    if snapshots == "refs":
+        heads = {ref.snapshot_id for ref in metadata.refs.values()}
+        document["snapshots"] = [one for one in document["snapshots"] if one["snapshot-id"] in heads]
+    return document

@@ -44,8 +44,9 @@ def files_of(table, suffix=""):
 class Lake:
     """A server, and clients of it that each have their own network."""
 
-    def __init__(self, stack, uri, properties):
-        self._stack, self.uri, self._properties = stack, uri, properties
+    def __init__(self, stack, server, properties):
+        self._stack, self._properties = stack, properties
+        self.uri, self.warehouse = server.uri, server.app.warehouse.location
         self.catalog = self.connect()
         self.catalog.create_namespace("db")
 
@@ -67,7 +68,7 @@ def open_lake(folder, warehouse=None, properties=None, *, keys=False):
     """Without idempotency keys, a lost reply has to be settled from the table's history."""
     with ExitStack() as stack:
         server = rest_server(folder, warehouse=warehouse, properties=properties, idempotency_keys=keys)
-        yield Lake(stack, stack.enter_context(server).uri, properties)
+        yield Lake(stack, stack.enter_context(server), properties)
 
 
 class CommitsUnderFaults:

@@ -90,8 +90,7 @@ def _overlay(config: Settings, credentials: Settings) -> Settings:
     """A vended key must not be paired with the session token of another key."""
     if "s3.access-key-id" in credentials:
         config = {key: value for key, value in config.items() if not key.startswith("s3.session-token")}
-    merged = config | credentials
-    return {"s3.session-token": ""} | merged if "s3.access-key-id" in merged else merged
+    return config | credentials
 
 
 def _expiry_ms(settings: Settings) -> float:

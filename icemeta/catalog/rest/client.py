@@ -14,6 +14,7 @@ from icemeta.catalog.protocol import LoadedTable, Namespace, NamespaceChanges, T
 from icemeta.catalog.rest import wire
 from icemeta.catalog.rest.access import TableAccess
 from icemeta.catalog.rest.http import Reply
+from icemeta.catalog.rest.replies import Version, read_version
 from icemeta.catalog.rest.session import Call, Session
 from icemeta.catalog.rest.wire import Endpoint, member
 from icemeta.errors import CatalogError, IcemetaError
@@ -28,9 +29,10 @@ _TABLES_REMEMBERED = 100
 
 @dataclass(frozen=True, slots=True)
 class _Seen:
-    """The last version of a table that we saw. It is used again only when the catalog answers 304."""
+    """The last version of a table that we saw. It stands in only for what the catalog shows to be unchanged."""
 
     table: LoadedTable
+    version: Version
     access: TableAccess
     etag: str | None
 
@@ -149,38 +151,42 @@ class RestCatalog:
         raise CatalogError(f"{call}: the catalog's page tokens go round in a circle")
 
     def _read_table(self, name: TableName, reply: Reply, *, staged: bool = False) -> LoadedTable:
-        body = reply.json()
-        metadata = TableMetadata.from_json(member(body, "metadata", dict))
+        body, version = self._read_version(name, reply)
         location = None if staged else member(body, "metadata-location", str, None)
-        if seen := self._seen_as(name, metadata):
+        if seen := self._seen_as(name, version.metadata):
             access = seen.access
             access.update(body)
         else:
             access = TableAccess(self._session, name, body)
-        return self._remember(name, metadata, location, access, None if staged else reply.headers.get("ETag"))
+        return self._remember(name, version, location, access, None if staged else reply.headers.get("ETag"))
 
     def _read_commit(self, name: TableName, reply: Reply) -> LoadedTable:
-        body = reply.json()
-        metadata = TableMetadata.from_json(member(body, "metadata", dict))
+        body, version = self._read_version(name, reply)
         location = member(body, "metadata-location", str, None)
-        if not self._seen_as(name, metadata):
+        if not self._seen_as(name, version.metadata):
             # A commit's reply carries no credentials. The commit stands whether or not we can get them.
             with suppress(IcemetaError):
                 self.load(name)
-        if seen := self._seen_as(name, metadata):
-            return self._remember(name, metadata, location, seen.access, reply.headers.get("ETag"))
-        return LoadedTable(metadata, location, open_storage(self.properties))
+        if seen := self._seen_as(name, version.metadata):
+            return self._remember(name, version, location, seen.access, reply.headers.get("ETag"))
+        return LoadedTable(version.metadata, location, open_storage(self.properties))
+
+    def _read_version(self, name: TableName, reply: Reply) -> tuple[wire.Json, Version]:
+        seen = self._seen.get(name)
+        return read_version(reply, seen.version if seen else None)
 
     def _seen_as(self, name: TableName, metadata: TableMetadata) -> _Seen | None:
         seen = self._seen.get(name)
         return seen if seen and seen.table.metadata.table_uuid == metadata.table_uuid else None
 
     def _remember(
-        self, name: TableName, metadata: TableMetadata, location: str | None, access: TableAccess, etag: str | None
+        self, name: TableName, version: Version, location: str | None, access: TableAccess, etag: str | None
     ) -> LoadedTable:
-        table = LoadedTable(metadata, location, open_storage(self.properties, credentials=access), access.read_only)
+        table = LoadedTable(
+            version.metadata, location, open_storage(self.properties, credentials=access), access.read_only
+        )
         with self._lock:
-            self._seen[name] = _Seen(table, access, etag if etag and etag.isascii() else None)
+            self._seen[name] = _Seen(table, version, access, etag if etag and etag.isascii() else None)
             self._seen.move_to_end(name)
             if len(self._seen) > _TABLES_REMEMBERED:
                 self._seen.popitem(last=False)

@@ -268,6 +268,8 @@ def _headers(config: Config, call: Call) -> httpx.Headers:
     headers = httpx.Headers({"Accept": "application/json", "Accept-Encoding": "gzip", "User-Agent": "icemeta"})
     headers["X-Iceberg-Access-Delegation"] = "vended-credentials"
     headers.update(_custom_headers(config.properties))
+    if not headers["X-Iceberg-Access-Delegation"]:
+        del headers["X-Iceberg-Access-Delegation"]
     if call.body is not None:
         headers["Content-Type"] = "application/json"
     if call.etag:

@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from concurrent.futures import Executor
 from dataclasses import dataclass
 from functools import cache
-from itertools import compress, pairwise
+from itertools import chain, compress, groupby, pairwise
 from typing import Any
 
 import numpy as np
@@ -17,7 +17,8 @@ from icemeta.expressions.binding import membership
 from icemeta.expressions.ranges import has_order, is_floating
 from icemeta.manifests import DataFile, EntryStatus, ManifestContent, ManifestEntry, ManifestFile, ManifestLayout
 from icemeta.manifests.columns import batches
-from icemeta.runtime import Progress, run_tasks
+from icemeta.manifests.packing import pack_stream
+from icemeta.runtime import CORES, Progress, run_tasks
 from icemeta.scan.deletes import partition_key
 from icemeta.scan.pruning import Pruner, partition_column, summaries_may_match
 from icemeta.scan.report import Counts, ScanReport
@@ -27,6 +28,10 @@ from icemeta.spec.arrow import from_internal_list
 from icemeta.storage import Storage
 
 LIVE = frozenset({EntryStatus.ADDED, EntryStatus.EXISTING})
+
+# Only inflating runs wholly outside the interpreter's lock, so more threads would add memory and little speed.
+_THREADS = min(CORES, 4)
+_LARGER_BATCH_BYTES = 12 << 20
 
 Partitions = Collection[tuple[int, tuple[Any, ...]]]
 """Pairs of a spec id and a partition under that spec."""
@@ -136,10 +141,10 @@ def search(
             partitions=keys,
             wanted=wanted,
         )
-        for batch in batches(to_read)
+        for batch in (batches(to_read) if wanted.stats or wanted.columns else _larger_batches(to_read))
     )
     done = 0
-    for selected in run_tasks(select, tasks, executor):
+    for selected in run_tasks(select, tasks, executor, threads=_THREADS):
         done += selected.counts.manifests_read
         if progress:
             progress("Reading manifests", done, len(to_read))
@@ -147,6 +152,14 @@ def search(
             counts_for(selected.manifests[0]).add(selected.counts)
         if len(selected.positions):
             yield selected
+
+
+def _larger_batches(manifests: Sequence[ManifestFile]) -> Iterator[list[ManifestFile]]:
+    """A search that decodes few columns has memory to spare, and longer arrays make threads wait less for each other."""
+    limit = min(_LARGER_BATCH_BYTES, sum(manifest.manifest_length for manifest in manifests) // (2 * _THREADS))
+    for _, alike in groupby(batches(manifests), lambda batch: (batch[0].partition_spec_id, batch[0].content)):
+        for group in pack_stream(alike, limit, lambda batch: sum(manifest.manifest_length for manifest in batch)):
+            yield list(chain.from_iterable(group))
 
 
 def _may_have(manifest: ManifestFile, statuses: Collection[EntryStatus]) -> bool:

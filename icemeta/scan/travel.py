@@ -18,7 +18,7 @@ def choose_snapshot(
     if sum(choice is not None for choice in (ref, snapshot_id, as_of)) > 1:
         raise InvalidArgument("Choose the snapshot in one way only: by ref, by snapshot id or by time.")
     if as_of is not None:
-        snapshot = metadata.snapshot_as_of(_milliseconds(as_of))
+        snapshot = metadata.snapshot_as_of(moment_ms(as_of))
         if snapshot is None:
             raise InvalidArgument(f"The table's history has no snapshot at or before {as_of}.")
     elif snapshot_id is not None:
@@ -39,7 +39,7 @@ def choose_snapshot(
     return snapshot, next(own, metadata.schema())
 
 
-def _milliseconds(moment: Moment) -> int:
+def moment_ms(moment: Moment) -> int:
     if type(moment) is int:
         return moment
     try:

@@ -18,7 +18,7 @@ def load(path):
 
 
 def newest_metadata(table):
-    return max(Path("data/persistent", table).rglob("*.metadata.json"), key=lambda path: (len(path.name), path.name))
+    return max(Path("data/persistent", table).rglob("*.metadata.json"), key=lambda path: path.name)
 
 
 def test_every_table_lists_and_plans_the_files_that_java_lists(corpus):

@@ -5,7 +5,6 @@ from dataclasses import replace
 
 from icemeta.errors import FormatError, InvalidArgument
 from icemeta.spec import (
-    IcebergType,
     IntegerType,
     ListType,
     LongType,
@@ -16,6 +15,7 @@ from icemeta.spec import (
     StructType,
     TableMetadata,
 )
+from icemeta.spec.types import children, descendants
 
 FILE = NestedField(2147483646, "_file", StringType(), required=True)
 POSITION = NestedField(2147483645, "_pos", LongType(), required=True)
@@ -28,24 +28,11 @@ DELETE_PATH = NestedField(2147483546, "file_path", StringType(), required=True)
 DELETE_POSITION = NestedField(2147483545, "pos", LongType(), required=True)
 
 
-def children(type_: IcebergType) -> tuple[NestedField, ...]:
-    """The fields directly inside a type. A list has `element`, and a map `key` and `value`."""
-    match type_:
-        case StructType():
-            return type_.fields
-        case ListType():
-            return (NestedField(type_.element_id, "element", type_.element, type_.element_required),)
-        case MapType():
-            key = NestedField(type_.key_id, "key", type_.key, True)
-            return key, NestedField(type_.value_id, "value", type_.value, type_.value_required)
-    return ()
-
-
 def walk(fields: Iterable[NestedField]) -> Iterator[NestedField]:
     """The fields and all that they hold, parents first."""
     for field in fields:
         yield field
-        yield from walk(children(field.type))
+        yield from descendants(field.type)
 
 
 def prune(fields: Iterable[NestedField], ids: Collection[int]) -> tuple[NestedField, ...]:

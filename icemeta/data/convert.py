@@ -12,10 +12,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from icemeta.data.columns import children, walk
+from icemeta.data.columns import walk
 from icemeta.data.sources import Source, is_list, plain_type
 from icemeta.errors import InvalidArgument, Unsupported
-from icemeta.spec import IcebergType, ListType, MapType, NestedField, StructType, UnknownType, VariantType
+from icemeta.spec import IcebergType, ListType, MapType, NestedField, StructType, UnknownType, VariantType, children
 from icemeta.spec.arrow import from_internal_list, type_to_arrow
 
 Convert = Callable[[pa.Array], pa.Array]
@@ -174,8 +174,6 @@ def _repeated_converter(source: Source, target: ListType | MapType, rules: Rules
         for inner, part in zip(source.children, children(target), strict=True)
     ]
     kind = pa.MapArray if isinstance(target, MapType) else pa.ListArray
-    if pa.types.is_large_list(arrow_type):
-        kind = pa.LargeListArray
 
     def convert(array: pa.Array) -> pa.Array:
         array = plain(array)
@@ -192,15 +190,13 @@ def _repeated_converter(source: Source, target: ListType | MapType, rules: Rules
 
 def _variant_converter(source: Source, name: str) -> Convert:
     arrow_type = type_to_arrow(VariantType())
-    stored_as = plain_type(arrow_type)
     if sorted(inner.name for inner in source.children) != ["metadata", "value"]:
         raise Unsupported(f"Column {name!r} is a shredded variant, which icemeta cannot put together. Leave it out.")
 
     def convert(array: pa.Array) -> pa.Array:
         array = plain(array)
-        parts = [array.field(part.name).cast(part.type) for part in stored_as]
-        values = pa.StructArray.from_arrays(parts, type=stored_as, mask=_null_mask(array))
-        return values if stored_as == arrow_type else pa.ExtensionArray.from_storage(arrow_type, values)
+        parts = [array.field(part.name).cast(part.type) for part in arrow_type]
+        return pa.StructArray.from_arrays(parts, type=arrow_type, mask=_null_mask(array))
 
     return convert
 
@@ -224,6 +220,8 @@ def widens(source: pa.DataType, target: pa.DataType) -> bool:
         return True
     if is_.is_integer(source) and is_.is_integer(target):
         return bool(target.bit_width == 64 or source.bit_width < 32)
+    if source == pa.uint64() and is_.is_decimal(target):
+        return bool(target.precision - target.scale >= 20)
     if is_.is_floating(source) and is_.is_floating(target):
         return bool(source.bit_width <= target.bit_width)
     if is_.is_decimal(source) and is_.is_decimal(target):

@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 from pyroaring import BitMap64
 
-from icemeta.data.columns import DELETE_PATH, DELETE_POSITION, children, prune
+from icemeta.data.columns import DELETE_PATH, DELETE_POSITION, prune
 from icemeta.data.conform import conform, record_batches
 from icemeta.data.deleted import DeleteReader, sorted_distinct
 from icemeta.data.locations import data_location
@@ -23,7 +23,7 @@ from icemeta.manifests.puffin import write_deletion_vectors
 from icemeta.runtime import SYSTEM, Runtime
 from icemeta.scan.deletes import referenced_path
 from icemeta.scan.tasks import FileScanTask
-from icemeta.spec import DoubleType, FloatType, Schema, StructType, TableMetadata, VariantType, VoidTransform
+from icemeta.spec import DoubleType, FloatType, Schema, StructType, TableMetadata, VariantType, VoidTransform, children
 from icemeta.storage import Storage
 
 

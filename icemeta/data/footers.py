@@ -12,7 +12,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from icemeta.data.columns import LAST_UPDATED, ROW_ID, children, prune, walk
+from icemeta.data.columns import LAST_UPDATED, ROW_ID, prune, walk
 from icemeta.data.convert import Rules, picker
 from icemeta.data.metrics import ColumnFacts, Leaf, Mode, column_facts, leaves, metrics_modes, split_offsets, statistics
 from icemeta.data.parquet import ParquetInput
@@ -33,6 +33,7 @@ from icemeta.spec import (
     TableMetadata,
     VariantType,
     VoidTransform,
+    children,
 )
 from icemeta.spec.arrow import schema_from_arrow, type_to_arrow
 from icemeta.storage import Storage
@@ -172,14 +173,11 @@ def _others_read(target: _Target, file: ParquetInput, source: Source, wanted: pa
 
 
 def _check_required(schema: Schema, file: ParquetInput, facts: Mapping[int, tuple[Leaf, ColumnFacts]]) -> None:
+    nullable = {source.field_id for source in flatten(file.sources) if source.nullable}
+    proven = {field_id for field_id, (_, column) in facts.items() if column.nulls == 0}
     doubtful = {
-        source.field_id
-        for source in flatten(file.sources)
-        if source.nullable
-        and source.field_id in schema.by_id
-        and schema.by_id[source.field_id].required
-        and not (source.field_id in facts and facts[source.field_id][1].nulls == 0)
-    }
+        field_id for field_id, field in schema.by_id.items() if field.required and field_id in nullable
+    } - proven
     if fields := prune(schema.fields, doubtful):
         for group in file.filled_groups():
             file.read(group, fields)

@@ -11,7 +11,6 @@ from uuid import UUID
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from icemeta.data.columns import children
 from icemeta.data.sources import Source, flatten
 from icemeta.spec import (
     BinaryType,
@@ -29,12 +28,18 @@ from icemeta.spec import (
     UnknownType,
     UUIDType,
     VariantType,
+    children,
     to_bytes,
 )
 from icemeta.spec.arrow import type_to_arrow
-from icemeta.spec.properties import int_property
+from icemeta.spec.properties import (
+    METRICS_COLUMN_PREFIX,
+    METRICS_MAX_INFERRED,
+    METRICS_MAX_INFERRED_DEFAULT,
+    METRICS_MODE,
+    int_property,
+)
 
-_PREFIX = "write.metadata.metrics."
 _NANOS = {"s": 10**9, "ms": 10**6, "us": 10**3, "ns": 1}
 _NANOS_PER_DAY = 86_400 * 10**9
 _EXACT = Context(prec=100)
@@ -72,16 +77,18 @@ def metrics_modes(metadata: TableMetadata, schema: Schema) -> dict[int, Mode]:
     """The mode of each primitive column. An invalid setting falls back to the default, as in Java."""
     properties = metadata.properties
     ids = list(_primitives_first(schema.fields))
-    if _PREFIX + "default" in properties:
-        default, limit = _parse_mode(properties[_PREFIX + "default"]) or _DEFAULT, len(ids)
+    if METRICS_MODE in properties:
+        default, limit = _parse_mode(properties[METRICS_MODE]) or _DEFAULT, len(ids)
     else:
-        default, limit = _DEFAULT, int_property(properties, _PREFIX + "max-inferred-column-defaults", 100)
+        default, limit = _DEFAULT, int_property(properties, METRICS_MAX_INFERRED, METRICS_MAX_INFERRED_DEFAULT)
     modes = {field_id: default if index < limit else NONE for index, field_id in enumerate(ids)}
     for sorted_by in metadata.sort_order().fields:
         if sorted_by.transform.preserves_order and not modes.get(sorted_by.source_id, FULL).bounds:
             modes[sorted_by.source_id] = _DEFAULT
     for key, text in properties.items():
-        if key.startswith(_PREFIX + "column.") and (field := schema.find_field(key.removeprefix(_PREFIX + "column."))):
+        if key.startswith(METRICS_COLUMN_PREFIX) and (
+            field := schema.find_field(key.removeprefix(METRICS_COLUMN_PREFIX))
+        ):
             modes[field.field_id] = _parse_mode(text) or default
     return modes
 

@@ -120,7 +120,7 @@ class _Reader:
         if not groups:
             return []
         keys = self._deletes.keys(task.deletes)
-        needed = {field_id for user in (*filters, *keys) for field_id in user.field_ids}
+        needed = set[int]().union(*(each.field_ids for each in filters), *(each.field_ids for each in keys))
         deciding = {field_id: lone_column(self._metadata, field_id) for field_id in needed}
         positions = self._deletes.positions(listed, task.deletes)
         opened = _Opened(task, file, self._constants(task), tests, positions, keys, deciding)

@@ -6,9 +6,8 @@ from itertools import count
 
 import pyarrow as pa
 
-from icemeta.data.columns import children
 from icemeta.errors import InvalidArgument
-from icemeta.spec import NameMapping, NestedField
+from icemeta.spec import NameMapping, NestedField, children
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,0 +1,136 @@
+"""JSON Lines. A first pass finds the keys and their JSON types; a second, if needed, undoes Arrow's guesses."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import orjson
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.json
+
+from icemeta.data.convert import entries, one_array
+from icemeta.errors import InvalidArgument, LimitExceeded
+from icemeta.ingest.inputs.delimited import check_verbatim
+from icemeta.ingest.inputs.settings import InputSettings
+from icemeta.ingest.inputs.text_values import BadValue, parse
+from icemeta.spec import (
+    DecimalType,
+    DoubleType,
+    FloatType,
+    IcebergType,
+    IntegerType,
+    ListType,
+    LongType,
+    MapType,
+    NestedField,
+    StringType,
+    StructType,
+)
+
+_MAX_LINE_BYTES = 16 << 20
+_MAX_DEPTH = 100
+
+
+def read_json_lines(text: bytes, fields: Sequence[NestedField], settings: InputSettings) -> pa.Table:
+    if not text.strip():
+        return pa.table({name: pa.nulls(0) for name in settings.needed})
+    _check_depth(text)
+    known = {field.name: field.type for field in fields}
+    table = _read(text, None)
+    wanted = pa.schema([field.with_type(_type_to_read(field.type, known.get(field.name))) for field in table.schema])
+    if not wanted.equals(table.schema):
+        table = _read(text, wanted)
+    columns = {}
+    for name, column in zip(table.column_names, table.columns, strict=True):
+        values, type_ = one_array(column), known.get(name)
+        try:
+            if name in settings.verbatim:
+                _check_verbatim(values, type_)
+            columns[name] = _typed(values, type_)
+        except BadValue as error:
+            raise InvalidArgument(f"record {error.index + 1}, column {name!r}: {error}") from None
+    return pa.table(columns)
+
+
+def _check_depth(text: bytes) -> None:
+    """Arrow walks nested types by recursion, and would overflow the stack."""
+    for line in text.splitlines():
+        if len(line) > _MAX_DEPTH and line.count(b"[") + line.count(b"{") > _MAX_DEPTH:
+            outside_strings = b"".join(line.replace(b"\\\\", b"").replace(b'\\"', b"").split(b'"')[::2])
+            codes = np.frombuffer(outside_strings, np.uint8) | 0x20  # [ and ] become { and }
+            if np.cumsum((codes == ord("{")).astype(np.int32) - (codes == ord("}"))).max(initial=0) > _MAX_DEPTH:
+                raise LimitExceeded(f"a record is nested more than {_MAX_DEPTH} deep.")
+
+
+def _read(text: bytes, schema: pa.Schema | None) -> pa.Table:
+    try:
+        return pyarrow.json.read_json(
+            pa.BufferReader(text),
+            pyarrow.json.ReadOptions(block_size=_MAX_LINE_BYTES),
+            pyarrow.json.ParseOptions(explicit_schema=schema),
+        )
+    except pa.ArrowException as error:
+        raise InvalidArgument(_explain(text, error)) from error
+
+
+def _explain(text: bytes, error: Exception) -> str:
+    """Arrow counts rows within a block, so the line at fault is found again."""
+    for number, line in enumerate(text.splitlines(), 1):
+        try:
+            if line.strip() and not isinstance(orjson.loads(line), dict):
+                return (
+                    f"line {number} is not a JSON object. JSON Lines has one object on each line, and no outer array."
+                )
+        except orjson.JSONDecodeError as fault:
+            if b"NaN" not in line and b"Infinity" not in line:
+                return f"line {number} is not a whole JSON object ({fault.msg}). JSON Lines has one on each line."
+    return str(error)
+
+
+def _type_to_read(found: pa.DataType, wanted: IcebergType | None) -> pa.DataType:
+    if pa.types.is_struct(found):
+        known = {field.name: field.type for field in wanted.fields} if isinstance(wanted, StructType) else {}
+        return pa.struct([field.with_type(_type_to_read(field.type, known.get(field.name))) for field in found])
+    if pa.types.is_list(found):
+        return pa.list_(_type_to_read(found.value_type, wanted.element if isinstance(wanted, ListType) else None))
+    if pa.types.is_timestamp(found):
+        return pa.string()
+    if pa.types.is_floating(found) and isinstance(wanted, DecimalType | IntegerType | LongType):
+        # A double would round the digits before they reach the column.
+        return pa.decimal128(38, wanted.scale if isinstance(wanted, DecimalType) else 0)
+    return found
+
+
+def _check_verbatim(values: pa.Array, type_: IcebergType | None) -> None:
+    if pa.types.is_floating(values.type) and not isinstance(type_, FloatType | DoubleType):
+        raise BadValue(0, "it holds fractions or very long numbers, whose spelling JSON does not keep. Quote them.")
+    if type_ is not None and pa.types.is_string(values.type):
+        check_verbatim(values, type_)
+
+
+def _typed(values: pa.Array, type_: IcebergType | None) -> pa.Array:
+    """What is left as it came is refused, or added as a column, when the rows are aligned to the table."""
+    if type_ is None or values.null_count == len(values):
+        return values
+    mask = values.is_null()
+    if isinstance(type_, MapType):
+        raise BadValue(pc.index(mask, False).as_py(), "a map cannot be read from JSON Lines. Use Parquet.")
+    if isinstance(type_, StructType) and pa.types.is_struct(values.type) and values.type.num_fields:
+        known = {field.name: field.type for field in type_.fields}
+        names = [field.name for field in values.type]
+        inner = [_typed(array, known.get(name)) for name, array in zip(names, values.flatten(), strict=True)]
+        return pa.StructArray.from_arrays(inner, names, mask=mask)
+    if isinstance(type_, ListType) and pa.types.is_list(values.type):
+        lengths, (elements,) = entries(values)
+        offsets = np.concatenate([[0], np.cumsum(lengths)])
+        try:
+            return pa.ListArray.from_arrays(pa.array(offsets, pa.int32()), _typed(elements, type_.element), mask=mask)
+        except BadValue as error:
+            raise BadValue(int(np.searchsorted(offsets, error.index, "right")) - 1, str(error)) from None
+    if pa.types.is_nested(values.type) or isinstance(type_, StructType | ListType):
+        return values
+    if isinstance(type_, StringType) and not (pa.types.is_string(values.type) or pa.types.is_integer(values.type)):
+        return values
+    if values.type == pa.float64() and isinstance(type_, DoubleType):
+        return values
+    return parse(values.cast(pa.string()), type_)

@@ -1,0 +1,164 @@
+"""Conflict checks: what others did to a branch since the caller read it."""
+
+from collections.abc import Callable, Collection, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from icemeta.commit.operation import Attempt
+from icemeta.commit.outcomes import starts_from_nothing
+from icemeta.commit.scopes import Named, Scope, of_content
+from icemeta.errors import InvalidArgument, ValidationFailed
+from icemeta.manifests import EntryStatus, FileContent, ManifestContent, ManifestEntry, ManifestFile
+from icemeta.scan.listing import snapshot_manifests
+from icemeta.spec import Snapshot
+
+Isolation = Literal["serializable", "snapshot", "none"]
+
+_OPERATIONS = ("append", "overwrite", "delete", "replace")
+
+
+def check_isolation(level: str) -> None:
+    if level not in ("serializable", "snapshot", "none"):
+        raise InvalidArgument(f"isolation is 'serializable', 'snapshot' or 'none', not {level!r}")
+
+
+class Window:
+    """The snapshots of others between the one that was read and the parent. Each is checked in one attempt only."""
+
+    def __init__(
+        self, attempt: Attempt, parent: Snapshot | None, read_id: int | None, checked: Collection[int]
+    ) -> None:
+        self.attempt = attempt
+        self.parent = parent
+        self.snapshots = [
+            snapshot
+            for snapshot in _since(attempt, parent, read_id)
+            if snapshot.snapshot_id not in checked and attempt.base.snapshot_by_id(snapshot.snapshot_id)
+        ]
+        self._written: dict[int, list[ManifestFile]] = {}
+
+    def entries(
+        self, scope: Scope, content: ManifestContent, status: EntryStatus, operations: Collection[str]
+    ) -> Iterator[ManifestEntry]:
+        # A snapshot that does not say what it did may have done anything.
+        chosen = [each for each in self.snapshots if each.operation in operations or each.operation not in _OPERATIONS]
+        manifests = [
+            manifest
+            for snapshot in chosen
+            for manifest in of_content(self._manifests_of(snapshot), content)
+            if (manifest.added_files_count if status == EntryStatus.ADDED else manifest.deleted_files_count) != 0
+        ]
+        ids = {snapshot.snapshot_id for snapshot in chosen}
+        for found in scope.search(self.attempt, manifests, [status]) if manifests else ():
+            yield from (entry for entry in found.entries if entry.snapshot_id in ids)
+
+    def _manifests_of(self, snapshot: Snapshot) -> list[ManifestFile]:
+        if snapshot.snapshot_id not in self._written:
+            is_parent = self.parent is not None and snapshot.snapshot_id == self.parent.snapshot_id
+            listed = (
+                self.attempt.manifests(snapshot) if is_parent else snapshot_manifests(self.attempt.storage, snapshot)
+            )
+            own = (snapshot.snapshot_id, None)
+            self._written[snapshot.snapshot_id] = [each for each in listed if each.added_snapshot_id in own]
+        return self._written[snapshot.snapshot_id]
+
+
+def _since(attempt: Attempt, parent: Snapshot | None, read_id: int | None) -> list[Snapshot]:
+    if (parent.snapshot_id if parent else None) == read_id:
+        return []
+    newer = []
+    for snapshot in attempt.metadata.ancestors(parent.snapshot_id) if parent else ():
+        newer.append(snapshot)
+        if snapshot.parent_snapshot_id == read_id and (read_id is not None or starts_from_nothing(snapshot)):
+            return newer
+    read = f"snapshot {read_id}" if read_id is not None else "the empty table"
+    raise ValidationFailed(
+        f"The branch's history no longer reaches {read}, which this change was made from, so conflicts cannot be "
+        "ruled out. It was rolled back or expired: refresh, read the table again and repeat the change."
+    )
+
+
+Check = Callable[[Window], None]
+
+
+def _conflict(entry: ManifestEntry, did: str, why: str) -> ValidationFailed:
+    return ValidationFailed(
+        f"Snapshot {entry.snapshot_id} {did} {entry.data_file.file_path}, which {why}. "
+        "Refresh, read the table again and repeat the change."
+    )
+
+
+@dataclass(frozen=True, slots=True)
+class NoAddedData:
+    scope: Scope
+
+    def __call__(self, window: Window) -> None:
+        for entry in window.entries(self.scope, ManifestContent.DATA, EntryStatus.ADDED, ("append", "overwrite")):
+            raise _conflict(entry, "added the data file", f"may hold rows that match {self.scope}")
+
+
+@dataclass(frozen=True, slots=True)
+class NoAddedDeletes:
+    scope: Scope
+
+    def __call__(self, window: Window) -> None:
+        for entry in window.entries(self.scope, ManifestContent.DELETES, EntryStatus.ADDED, ("overwrite", "delete")):
+            raise _conflict(entry, "added the delete file", f"may delete rows that match {self.scope}")
+
+
+@dataclass(frozen=True, slots=True)
+class NoRemovedData:
+    scope: Scope
+    operations: Collection[str] = ("overwrite", "delete", "replace")
+
+    def __call__(self, window: Window) -> None:
+        for entry in window.entries(self.scope, ManifestContent.DATA, EntryStatus.DELETED, self.operations):
+            raise _conflict(entry, "removed the data file", f"may hold rows that match {self.scope}")
+
+
+@dataclass(frozen=True, slots=True)
+class NoDeletesFor:
+    """No new delete applies to these data files: replacing them would bring its rows back."""
+
+    files: Named
+    ignore_equality: bool = False
+
+    def __call__(self, window: Window) -> None:
+        from icemeta.scan.deletes import DeleteIndex
+
+        added = window.entries(Scope(stats=True), ManifestContent.DELETES, EntryStatus.ADDED, ("overwrite", "delete"))
+        deletes = {
+            id(entry.data_file): entry
+            for entry in added
+            if not (self.ignore_equality and entry.data_file.content == FileContent.EQUALITY_DELETES)
+        }
+        if not deletes:
+            return
+        attempt = window.attempt
+        data = of_content(attempt.manifests(window.parent), ManifestContent.DATA)
+        entries = [entry for found in self.files.live(attempt, data) for entry in found.entries]
+        index = DeleteIndex(attempt.metadata, list(deletes.values()), one_snapshot=False)
+        for entry, applying in zip(entries, index.match(entries), strict=True):
+            if applying:
+                delete = next(each for each in deletes.values() if each.data_file.file_path == applying[0].file_path)
+                raise _conflict(delete, "added the delete file", f"deletes rows of {entry.data_file.file_path}")
+
+
+@dataclass(frozen=True, slots=True)
+class NoVectorsFor:
+    data_paths: Collection[str]
+
+    def __call__(self, window: Window) -> None:
+        operations = ("overwrite", "delete", "replace")
+        for entry in window.entries(Scope(), ManifestContent.DELETES, EntryStatus.ADDED, operations):
+            file = entry.data_file
+            if file.is_deletion_vector and file.referenced_data_file in self.data_paths:
+                raise _conflict(entry, "added the deletion vector", f"is also for {file.referenced_data_file}")
+
+
+def range_checks(scope: Scope, isolation: Isolation) -> Sequence[Check]:
+    """The checks of an operation that replaces all rows in the scope."""
+    if isolation == "none":
+        return []
+    checks: list[Check] = [NoAddedDeletes(scope), NoRemovedData(scope)]
+    return [*checks, NoAddedData(scope)] if isolation == "serializable" else checks

@@ -16,6 +16,7 @@ import pyarrow as pa
 
 from benchmarks.peers.engines import spark_session
 from benchmarks.peers.java import java
+from benchmarks.tables import metadata_file
 
 FOLDER = Path(__file__).with_name("generated")
 KEEP_NEWEST = {"write.metadata.delete-after-commit.enabled": "true", "write.metadata.previous-versions-max": "1"}
@@ -23,10 +24,10 @@ KEEP_NEWEST = {"write.metadata.delete-after-commit.enabled": "true", "write.meta
 
 def spark_table(spark, name: str, version: int, upgrade_to: int | None = None) -> None:
     """Ids 0 to 23 but 5 and 14, in two specs, one column widened. From v2 on, the two are deleted by position."""
-    properties = {"format-version": version, **KEEP_NEWEST}
+    properties = ", ".join(f"'{key}'='{value}'" for key, value in {"format-version": version, **KEEP_NEWEST}.items())
     spark.sql(
         f"CREATE TABLE {name} (id int, ts timestamp, region string, price decimal(9, 2), tags array<string>) "
-        f"USING iceberg PARTITIONED BY (day(ts)) TBLPROPERTIES ({', '.join(f'{k!r}={v!r}' for k, v in properties.items())})"
+        f"USING iceberg PARTITIONED BY (day(ts)) TBLPROPERTIES ({properties})"
     )
 
     def insert(first: int) -> None:
@@ -66,10 +67,6 @@ def pyiceberg_table(catalog, name: str, location: str, version: int, codec: str)
     return table.metadata_location
 
 
-def newest_metadata(folder: Path | str) -> str:
-    return f"{folder}/metadata/v{Path(folder, 'metadata', 'version-hint.text').read_text().strip()}.metadata.json"
-
-
 def main() -> None:
     from pyiceberg.catalog.memory import InMemoryCatalog
 
@@ -80,7 +77,7 @@ def main() -> None:
         tables = {}
         for name, version, upgrade_to in [("v1", 1, None), ("v2", 2, None), ("v3", 3, None), ("v1_to_v2", 1, 2)]:
             spark_table(spark, f"h.spark.{name}", version, upgrade_to)
-            tables[f"spark/{name}"] = newest_metadata(f"spark/{name}")
+            tables[f"spark/{name}"] = metadata_file(f"spark/{name}")
         catalog = InMemoryCatalog("fixtures", warehouse=".")
         catalog.create_namespace("db")
         for version, codec in [(1, "gzip"), (2, "zstd")]:

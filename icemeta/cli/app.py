@@ -22,8 +22,8 @@ SECTIONS = {
         "describe": ("inspect", "Show the schema, partitioning, properties and totals."),
         "files": ("files", "List the live data files and the deletes that apply to each."),
         "snapshots": ("inspect", "List the snapshots."),
-        "manifests": ("inspect", "List a snapshot's manifests."),
-        "partitions": ("inspect", "List the partitions with their files, rows and bytes."),
+        "manifests": ("files", "List a snapshot's manifests."),
+        "partitions": ("files", "List the partitions with their files, rows and bytes."),
         "refs": ("inspect", "List the branches and tags."),
     },
     "Change a table": {

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import shlex
 from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import wraps
 from typing import TYPE_CHECKING, Any
@@ -13,10 +14,12 @@ import click
 from click.core import ParameterSource
 
 import icemeta
-from icemeta.errors import InvalidArgument, NoSuchTable
+from icemeta.cli import units
+from icemeta.errors import InvalidArgument, NamespaceExists, NoSuchNamespace, NoSuchTable
 
 if TYPE_CHECKING:
     from icemeta.api import Catalog, Table
+    from icemeta.catalog import CatalogBackend, Namespace
 
 Command = Callable[..., None]
 
@@ -45,7 +48,7 @@ class Connection:
     """What `--catalog`, `--warehouse` and `--property` said. Either field may hold secrets."""
 
     uri: str | None = field(repr=False)
-    properties: Mapping[str, str] = field(repr=False)
+    properties: Mapping[str, Any] = field(repr=False)
 
     def catalog(self) -> Catalog:
         """The catalog, which is closed when the command ends."""
@@ -77,12 +80,20 @@ class Target:
     def create(self, schema: Any, **definition: Any) -> Table:
         """Create the table, and its namespace if absent. The keywords are those of `Catalog.create_table`."""
         if self.connection.uri is None:
-            return icemeta.create_table(self.name, schema, **definition, **self.connection.properties)
+            return icemeta.create_table(self.name, schema, exist_ok=True, **definition, **self.connection.properties)
         catalog = self.connection.catalog()
-        namespace = tuple(self.name.split(".")[:-1])
-        for depth in range(1, len(namespace) + 1):
-            catalog.create_namespace(namespace[:depth], exist_ok=True)
+        create_namespaces(catalog.backend, tuple(self.name.split(".")[:-1]))
         return catalog.create_table(self.name, schema, exist_ok=True, **definition)
+
+
+def create_namespaces(backend: CatalogBackend, levels: Namespace) -> None:
+    """Looks first, since someone who may use a namespace is often not allowed to create one."""
+    for prefix in (levels[:depth] for depth in range(1, len(levels) + 1)):
+        try:
+            backend.namespace_properties(prefix)
+        except NoSuchNamespace:
+            with suppress(NamespaceExists):
+                backend.create_namespace(prefix, {})
 
 
 def catalog_options(command: Command) -> Command:
@@ -124,6 +135,19 @@ def table_argument(command: Command) -> Command:
         command(target=Target(table, connection), **others)
 
     return with_target
+
+
+def snapshot_options(command: Command) -> Command:
+    """Add `--ref`, `--snapshot` and `--as-of`, and pass them as `at`, the keywords that a scan takes."""
+
+    @click.option("--ref", metavar="NAME", help="Read this branch or tag.")
+    @click.option("--snapshot", "snapshot_id", type=int, metavar="ID", help="Read this snapshot.")
+    @click.option("--as-of", type=units.time, metavar="TIME", help="Read the table as it was then (UTC by default).")
+    @wraps(command)
+    def with_choice(ref: str | None, snapshot_id: int | None, as_of: int | None, **others: Any) -> None:
+        command(at={"ref": ref, "snapshot_id": snapshot_id, "as_of": as_of}, **others)
+
+    return with_choice
 
 
 def _from_environment(option: str) -> bool:

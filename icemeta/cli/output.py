@@ -46,6 +46,14 @@ def print_json(value: object) -> None:
     sys.stdout.buffer.write(line)
 
 
+def print_outcome(as_json: bool, text: str, facts: object) -> None:
+    """Say what a command did, in a sentence or as JSON."""
+    if as_json:
+        print_json(facts)
+    else:
+        say(text)
+
+
 def _plain(value: object) -> object:
     if isinstance(value, Mapping):
         return dict(value)

@@ -73,7 +73,7 @@ class Work {
       DataFile file = Generator.file(table, random, (1L << 32) + i, Generator.FIRST_DAY);
       timed(() -> { table.newFastAppend().appendFile(file).commit(); return null; });
     }
-    return table.currentSnapshot().summary().get("total-data-files");
+    return Folder.metadataFile(table);
   }
 
   private String bulkAppend(String location, String source) throws Exception {

@@ -233,7 +233,7 @@ class Draft:
             table.sort_order().check(schema)
         # Replacing a table removes main, and Java then reuses column ids whatever their types were.
         if new_schema and base.snapshots and not self._history.main_was_removed:
-            check_type_changes(base.schema(), schema, base.partition_specs, self._version)
+            check_type_changes(base, schema, self._version)
 
     def _check_still_used(self, table: TableMetadata) -> None:
         removed_keys = {key.key_id for key in self._base.encryption_keys} - self._keys.keys()

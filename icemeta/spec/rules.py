@@ -5,6 +5,7 @@ from collections.abc import Iterable
 
 from icemeta.errors import InvalidArgument
 from icemeta.spec.jsonio import INT_MAX, shown
+from icemeta.spec.metadata import TableMetadata
 from icemeta.spec.partitioning import FIRST_PARTITION_FIELD_ID, PartitionField, PartitionSpec
 from icemeta.spec.primitives import (
     DateType,
@@ -78,16 +79,18 @@ def _identifier_problem(schema: Schema, field_id: int) -> str | None:
     return None
 
 
-def check_type_changes(old: Schema, new: Schema, specs: Iterable[PartitionSpec], format_version: int) -> None:
-    """Refuse a schema under which data that was written with `old` could no longer be read, or would be misplaced."""
+def check_type_changes(base: TableMetadata, new: Schema, format_version: int) -> None:
+    """Refuse a schema under which the data of `base` could no longer be read, or would be misplaced."""
     value_bound = {
         child.source_id
-        for spec in specs
+        for spec in base.partition_specs
         for child in spec.fields
         if not isinstance(child.transform, TimeTransform | VoidTransform)
     }
     for field_id, after in new.by_id.items():
-        before = old.by_id.get(field_id)
+        before = base.find_field(field_id) if field_id <= base.last_column_id else None
+        if field_id in base.schema().by_id and _parent_ids(base.schema(), field_id) != _parent_ids(new, field_id):
+            raise InvalidArgument(f"the column {shown(new.column_name(field_id))} cannot move to another struct")
         if before is None or (isinstance(before.type, NestedType) and type(before.type) is type(after.type)):
             continue
         change = f"the column {shown(new.column_name(field_id))} cannot change from {before.type} to {after.type}"
@@ -95,6 +98,10 @@ def check_type_changes(old: Schema, new: Schema, specs: Iterable[PartitionSpec],
             raise InvalidArgument(change)
         if isinstance(before.type, DateType) and before.type != after.type and field_id in value_bound:
             raise InvalidArgument(f"{change}: the partition values that come from it would change")
+
+
+def _parent_ids(schema: Schema, field_id: int) -> list[int]:
+    return [parent.field_id for parent in schema.path_of(field_id)[:-1]]
 
 
 def check_new_spec(spec: PartitionSpec, existing: Iterable[PartitionSpec], format_version: int) -> None:

@@ -39,6 +39,6 @@ class Builder:
         parsed = parse_transform(transform) if isinstance(transform, str) else transform
         if isinstance(parsed, UnknownTransform):
             raise InvalidArgument(
-                f"{parsed.name!r} is not a transform: expected identity, bucket[N], truncate[W], year, month, day or hour"
+                f"{parsed.name!r} is not a transform: expected one such as identity, day or bucket[16]"
             )
         return self._base.schema().field(column, self._case_sensitive), parsed

@@ -57,7 +57,7 @@ class SchemaUpdate(Builder):
         default = to_internal(kind, default_value)
         if required and default is None and not (self._allow_incompatible or parent.is_new):
             raise InvalidArgument(
-                f"the required column {shown(name)} needs a default for the existing rows, or allow_incompatible_changes"
+                f"the required column {shown(name)} needs a default for existing rows, or allow_incompatible_changes"
             )
         self._add(parent, NestedField(0, name, kind, required, doc, default, default))
         return self
@@ -91,7 +91,7 @@ class SchemaUpdate(Builder):
             filled = column.is_new and column.field.initial_default is not None
             if not (self._allow_incompatible or filled):
                 raise InvalidArgument(
-                    f"the column {shown(column.name)} may hold nulls, so only allow_incompatible_changes makes it required"
+                    f"{shown(column.name)} may hold nulls: making it required needs allow_incompatible_changes"
                 )
         if required is not None:
             self._change(column, required=required)

@@ -107,7 +107,7 @@ def assemble(portions: Sequence[Portion], layout: ManifestLayout) -> Merged:
             }
         )
         header[_CHECKSUM_KEY] = _checksum(index_json, blocks)
-    deleted = (each for portion in portions for each in portion.deleted_summaries)
+    every = [each for portion in portions for each in (*portion.live_summaries, *portion.deleted_summaries)]
     manifest = EncodedManifest(
         data=write_container(layout.avro_schema_json, layout.codec, header, blocks, sync),
         partition_spec_id=layout.spec.spec_id,
@@ -115,7 +115,7 @@ def assemble(portions: Sequence[Portion], layout: ManifestLayout) -> Merged:
         files=_total(portion.files for portion in portions),
         rows=_total(portion.rows for portion in portions),
         min_sequence_number=lowest,
-        partitions=merge_summaries(layout.partition_type, [live, *deleted]),
+        partitions=merge_summaries(layout.partition_type, every),
     )
     return Merged(manifest, sum((portion.paths for portion in portions), PathCounts()))
 

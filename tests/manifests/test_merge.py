@@ -17,7 +17,6 @@ from icemeta.manifests import (
     DataFile,
     EntryStatus,
     ManifestEntry,
-    ManifestLayout,
     ManifestSource,
     read_manifest,
     write_manifest,
@@ -26,6 +25,7 @@ from icemeta.manifests.columns import LocatedEntries
 from icemeta.manifests.merge import PathCounts, merge_manifests
 from icemeta.manifests.summaries import summarize
 from tests.support import foreign
+from tests.support.layouts import LAYOUT, committed, layout_of
 
 EXISTING, ADDED, DELETED = EntryStatus
 MERGING = 99
@@ -47,25 +47,6 @@ PARTITION_VALUES = {
     spec.FixedType(3): st.binary(min_size=3, max_size=3),
     spec.UUIDType(): st.integers(0, (1 << 128) - 1).map(lambda n: UUID(int=n)),
 }
-
-
-def layout_of(*types, version=2, **options):
-    schema = spec.Schema(tuple(spec.NestedField(n, f"c{n}", kind) for n, kind in enumerate(types, 1)))
-    partition_spec = spec.PartitionSpec.of(schema, *(field.name for field in schema.fields))
-    partition_type = partition_spec.partition_type(schema)
-    return ManifestLayout(
-        format_version=version, schema=schema, spec=partition_spec, partition_type=partition_type, **options
-    )
-
-
-LAYOUT = layout_of(spec.LongType())
-
-
-def committed(encoded, number, layout=LAYOUT):
-    sequence = number if layout.format_version > 1 else 0
-    first_row_id = number * 10**7 if layout.format_version > 2 else None
-    listed = replace(encoded.listed(f"m{number}.avro", number), sequence_number=sequence, first_row_id=first_row_id)
-    return ManifestSource(listed, encoded.data)
 
 
 def appended(number, count, layout=LAYOUT):

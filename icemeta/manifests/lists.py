@@ -14,7 +14,7 @@ from typing import Any, overload
 
 from icemeta.avro.codecs import compress
 from icemeta.avro.container import Block, read_container, write_container
-from icemeta.avro.records import encode_records
+from icemeta.avro.records import decode_records, encode_records
 from icemeta.errors import FormatError, InvalidArgument
 from icemeta.manifests.avro_schemas import LIST_COUNTS, list_schema_json
 from icemeta.manifests.entries import ManifestContent, ManifestFile, PartitionSummary
@@ -74,8 +74,33 @@ class ManifestList(Sequence[ManifestFile]):
         incomplete = [row for row in self if _needs_row_id(row, format_version)]
         return None if incomplete else container.blocks
 
+    def added_to(self, older: "ManifestList") -> list[ManifestFile] | None:
+        """The rows in front of `older`'s, if this list ends with exactly those. Only these rows are decoded."""
+        ours, theirs = self._container, older._container
+        if (ours.schema_json, ours.codec) != (theirs.schema_json, theirs.codec) or len(self) < len(older):
+            return None
+        mine, shared = list(ours.blocks), list(theirs.blocks)
+        while mine and shared and _same(mine[-1], shared[-1]):
+            del mine[-1], shared[-1]
+        data = b"".join(records for _, records in ours.inflated(mine))
+        tail = b"".join(records for _, records in theirs.inflated(shared))
+        if not data.endswith(tail):
+            return None
+        # The rest must be whole rows, or the shared bytes would not begin at a row.
+        try:
+            front = data[: len(data) - len(tail)]
+            records = decode_records(self._resolved.schema_json, front, len(self) - len(older), self.location)
+        except FormatError:
+            return None
+        return [_manifest_file(record, self.location) for record in records]
+
     def inflate(self, block: Block) -> bytes:
         return self._container.inflate(block)
+
+
+def _same(one: Block, other: Block) -> bool:
+    # As bytes, since Python compares memoryviews item by item.
+    return one.count == other.count and bytes(one.data) == bytes(other.data)
 
 
 def _manifest_file(record: dict[str, Any], location: str) -> ManifestFile:

@@ -1,0 +1,133 @@
+"""Files that may be garbage, from which every file that turns out to be in use is struck.
+
+One file has many spellings: `file:/t/x` and `/t/x`, `s3a` and `s3`, `a//b` and `a/b`, `%20` and a space, a path through
+a link. Striking too much only leaves a file behind, so a candidate is struck if any reading of a path could mean it.
+"""
+
+import os
+import posixpath
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import lru_cache
+from typing import Generic, TypeVar
+from urllib.parse import unquote
+
+from icemeta.storage import is_local, local_path, real_location, scheme_of
+
+T = TypeVar("T")
+
+Origin = tuple[str, str]
+"""A scheme and an authority."""
+
+
+@dataclass(eq=False, slots=True)
+class _Folder(Generic[T]):
+    prefix: str
+    files: dict[str, T] = field(default_factory=dict)
+
+
+class Candidates(Generic[T]):
+    """Each has a value of the caller's. All are added before the first is struck.
+
+    A file in use that has a candidate's path in another store strikes it too. If `same_store` denies that the two
+    stores are one, the pair is noted in `doubts`.
+    """
+
+    def __init__(self, same_store: Callable[[Origin, Origin], bool] = lambda used, candidate: True) -> None:
+        self.doubts: dict[str, str] = {}
+        self._same_store = same_store
+        self._folders: dict[str, _Folder[T]] = {}
+        self._by_key: dict[Hashable, list[_Folder[T]]] = defaultdict(list)
+        self._has_local = False
+        self._matches = lru_cache(maxsize=1 << 16)(self._find)
+
+    def add(self, location: str, value: T) -> None:
+        prefix, name = _split(location)
+        if (folder := self._folders.get(prefix)) is None:
+            folder = self._folders[prefix] = _Folder(prefix)
+            self._has_local |= is_local(prefix)
+            for key in {*_keys(prefix), _ending(prefix)}:
+                self._by_key[key].append(folder)
+        folder.files[name] = value
+
+    def __contains__(self, location: str) -> bool:
+        prefix, name = _split(location)
+        return prefix in self._folders and name in self._folders[prefix].files
+
+    def items(self) -> Iterator[tuple[str, T]]:
+        for folder in self._folders.values():
+            for name, value in folder.files.items():
+                yield folder.prefix + name, value
+
+    def strike(self, used: Iterable[str]) -> None:
+        if not self._folders:
+            return
+        for location in used:
+            prefix, name = _split(location)
+            folders, local = self._matches(prefix)
+            for folder, certain in folders:
+                for spelling in (name, unquote(name)) if "%" in name else (name,):
+                    if certain:
+                        self.doubts.pop(folder.prefix + spelling, None)
+                    if spelling in folder.files:
+                        del folder.files[spelling]
+                        if not certain:
+                            self.doubts[folder.prefix + spelling] = location
+            if local and self._has_local:
+                self._strike_link_target(local_path(location))
+
+    def _strike_link_target(self, path: str) -> None:
+        if os.path.islink(path) and os.path.exists(path):
+            self.strike([os.path.join(real_location(os.path.dirname(path) or "."), os.readlink(path))])
+
+    def _find(self, prefix: str) -> tuple[list[tuple[_Folder[T], bool]], bool]:
+        found = {folder for key in _keys(prefix) for folder in self._by_key.get(key, ())}
+        local = is_local(prefix)
+        if local and not os.path.isabs(local_path(prefix)):
+            # Its writer had a working directory that we do not know.
+            tail = _fold(local_path(prefix)).rstrip("/")
+            near = self._by_key.get(_ending(prefix), ()) if tail else self._folders.values()
+            found.update(folder for folder in near if _fold(_path(folder.prefix)).endswith(tail))
+        # A path without a scheme is in whichever store its reader takes for the default.
+        bare = local and local_path(prefix) == prefix
+        return [(one, bare or self._same_store(_origin(prefix), _origin(one.prefix))) for one in found], local
+
+
+def _split(location: str) -> tuple[str, str]:
+    cut = location.rfind("/") + 1
+    return location[:cut], location[cut:]
+
+
+def _origin(prefix: str) -> Origin:
+    rest = prefix.partition(":")[2]
+    has_authority = not is_local(prefix) and rest.startswith("//")
+    return scheme_of(prefix), rest[2:].partition("/")[0].lower() if has_authority else ""
+
+
+def _path(prefix: str) -> str:
+    if is_local(prefix):
+        return os.path.abspath(local_path(prefix))
+    rest = prefix.partition(":")[2]
+    return rest[2:].partition("/")[2] if rest.startswith("//") else rest
+
+
+def _fold(path: str) -> str:
+    return posixpath.normpath("/" + unquote(path).lstrip("/"))
+
+
+def _ending(prefix: str) -> Hashable:
+    return "ends in", posixpath.basename(_fold(_path(prefix)))
+
+
+def _keys(prefix: str) -> Iterator[Hashable]:
+    """Two folders may be one if they share a key."""
+    yield _fold(_path(prefix))
+    if is_local(prefix):
+        # The disk knows of links, mounts and names that differ only in case.
+        with suppress(OSError, ValueError):
+            stat = os.stat(local_path(prefix) or ".")
+            yield stat.st_dev, stat.st_ino
+        if prefix.lower().startswith("file://"):  # what follows may be a host's name
+            yield _fold(prefix[len("file://") :].partition("/")[2])

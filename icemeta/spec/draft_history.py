@@ -110,7 +110,7 @@ class DraftHistory:
     def _merged(self, stored: Records[S], changes: dict[int, S | None]) -> Records[S]:
         files = [file for file in changes.values() if file and file.snapshot_id not in self._removed]
         merged = stored.without("snapshot-id", self._removed | changes.keys()).appended(files)
-        same = changes and len(merged) == len(stored) and all(file in stored for file in files) and not self._removed
+        same = changes and len(merged) == len(stored) and not self._removed and set(files) <= set(stored)
         return stored if same else merged
 
     def _snapshot_log(self) -> Records[SnapshotLogEntry]:

@@ -17,7 +17,7 @@ MAX_DECIMAL_PRECISION = 38
 class IcebergType:
     """Any type. `str()` gives its name in the spec."""
 
-    keyword: ClassVar[str]
+    keyword: ClassVar[str] = ""
     since_version: ClassVar[int] = 1
 
     def __str__(self) -> str:

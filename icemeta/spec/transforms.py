@@ -39,7 +39,7 @@ HASHED_AS_LONG = IntegerType | LongType | DateType | TimeType | AnyTimestampType
 class Transform:
     """A function from a column's values to partition or sort values. `str()` gives its name in the spec."""
 
-    keyword: ClassVar[str]
+    keyword: ClassVar[str] = ""
     preserves_order: ClassVar[bool] = True
 
     def __str__(self) -> str:

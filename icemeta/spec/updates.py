@@ -31,8 +31,8 @@ class Message:
     """An update or a requirement. Its JSON keys are its field names with hyphens; `readers` has one for each field."""
 
     tag_key: ClassVar[str] = "action"
-    tag: ClassVar[str]
-    readers: ClassVar[tuple[Reader, ...]]
+    tag: ClassVar[str] = ""
+    readers: ClassVar[tuple[Reader, ...]] = ()
 
     def to_json(self) -> Json:
         obj: Json = {self.tag_key: self.tag}

@@ -156,9 +156,8 @@ def values(kind: ice.IcebergType, *, nullable: bool = False, nan: bool = True) -
         case ice.VariantType():
             return st.just(_VARIANT_NULL).map(dict)
         case ice.StructType():
-            return st.fixed_dictionaries(
-                {f.field_id: values(f.type, nullable=not f.required, nan=nan) for f in kind.fields}
-            )
+            members = st.tuples(*(values(f.type, nullable=not f.required, nan=nan) for f in kind.fields))
+            return members.map(lambda row: {f.field_id: value for f, value in zip(kind.fields, row, strict=True)})
         case ice.ListType():
             return st.lists(values(kind.element, nullable=not kind.element_required, nan=nan), max_size=3)
         case ice.MapType():

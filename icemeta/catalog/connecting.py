@@ -11,6 +11,7 @@ from icemeta.errors import InvalidArgument
 from icemeta.runtime import SYSTEM, Runtime
 
 _SQL = re.compile(r"(jdbc:)?(sqlite|postgres|postgresql|mysql|mariadb|mssql|oracle)(\+\w+)?:", re.IGNORECASE)
+_PASSWORD = re.compile(r"://[^/:]*:.*@|[?&]password=")
 _NAME = re.compile(r"[\w-][\w.-]*")
 
 
@@ -29,6 +30,9 @@ def connect(uri: str, properties: Mapping[str, str] | None = None, runtime: Runt
         from icemeta.catalog.rest import RestCatalog
 
         return RestCatalog(uri, properties, runtime=runtime)
+    if _PASSWORD.search(uri):
+        # Probably a mistyped scheme. As a folder, it would show the password in every message.
+        raise InvalidArgument("A catalog's URI with a password in it must start with postgresql:// or https://")
     return FolderCatalog(uri, properties, runtime=runtime)
 
 

@@ -4,13 +4,10 @@ import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 
-from sqlalchemy import inspect
-from sqlalchemy.exc import SQLAlchemyError
-
 from icemeta.catalog import names
 from icemeta.catalog.pointers import Access, PointerCatalog
 from icemeta.catalog.protocol import TableName
-from icemeta.catalog.sql_engine import Database
+from icemeta.catalog.sql_engine import open_database
 from icemeta.catalog.sql_rows import CREATE_PROPERTIES, CREATE_TABLES, SqlRows
 from icemeta.errors import CatalogError, CommitUnknown, NoSuchTable
 from icemeta.runtime import SYSTEM, Runtime
@@ -32,7 +29,7 @@ class SqlCatalog(PointerCatalog):
         self.name = properties.get("name", "default")
         names.check_text(self.name, "The catalog's name", names.MAX_NAME)
         self._name_was_given = "name" in properties
-        self._database = Database(uri, properties)
+        self._database = open_database(uri, properties)
         self.file = self._database.file
         """The database's path, if it is SQLite on disk."""
         warehouse = properties.get("warehouse")
@@ -41,7 +38,7 @@ class SqlCatalog(PointerCatalog):
         super().__init__(warehouse and str(warehouse), storage or open_storage(properties), runtime)
         try:
             self._typed = self._prepare()
-        except SQLAlchemyError as error:
+        except self._database.error as error:
             self.close()
             raise self._failure(error) from None
 
@@ -54,26 +51,24 @@ class SqlCatalog(PointerCatalog):
     def _prepare(self) -> bool:
         """Create what is missing, and say whether the layout is V1. An existing layout is never changed."""
         with self._database.connect() as connection:
-            complete = all(map(inspect(connection).has_table, ("iceberg_tables", "iceberg_namespace_properties")))
-        if not complete:
+            [(tables,)] = connection.execute(self._database.count_tables).fetchall()
+        if tables < 2:
             with self._database.transaction(Access.WRITE) as connection:
-                connection.exec_driver_sql(CREATE_TABLES)
-                connection.exec_driver_sql(CREATE_PROPERTIES)
-        with (
-            self._database.connect() as connection,
-            connection.exec_driver_sql("SELECT * FROM iceberg_tables LIMIT 0") as result,
-        ):
-            return "iceberg_type" in map(str.lower, result.keys())
+                connection.execute(CREATE_TABLES)
+                connection.execute(CREATE_PROPERTIES)
+        with self._database.connect() as connection:
+            columns = connection.execute("SELECT * FROM iceberg_tables LIMIT 0").description
+        return any(column[0].lower() == "iceberg_type" for column in columns)
 
     @contextmanager
     def _rows(self, access: Access) -> Iterator[SqlRows]:
         rows = None
         try:
             with self._database.transaction(access) as connection:
-                rows = SqlRows(connection, self.name, typed=self._typed)
+                rows = SqlRows(self._database, connection, self.name, typed=self._typed)
                 yield rows
-        except SQLAlchemyError as error:
-            if rows is None or not rows.sent_change:
+        except self._database.error as error:
+            if rows is None or not rows.sent_change or self._database.changed_nothing(error):
                 raise self._failure(error) from None
             raise CommitUnknown(
                 f"The catalog {self._database.label} failed after the change was sent, so it may have been made: "
@@ -83,8 +78,8 @@ class SqlCatalog(PointerCatalog):
     def _pointer(self, name: TableName) -> str | None:
         try:
             with self._database.connect() as connection:
-                return SqlRows(connection, self.name, typed=self._typed).pointer(name)
-        except SQLAlchemyError as error:
+                return SqlRows(self._database, connection, self.name, typed=self._typed).pointer(name)
+        except self._database.error as error:
             raise self._failure(error) from None
 
     def _no_such_table(self, name: TableName) -> NoSuchTable:
@@ -100,5 +95,5 @@ class SqlCatalog(PointerCatalog):
             f"set the property name={others[0]}"
         )
 
-    def _failure(self, error: SQLAlchemyError) -> CatalogError:
+    def _failure(self, error: Exception) -> CatalogError:
         return CatalogError(f"The catalog {self._database.label} failed: {self._database.describe(error)}")

@@ -1,145 +1,213 @@
-"""Connections to SQLite and PostgreSQL, and how each begins a transaction."""
+"""Connections to SQLite and PostgreSQL, and how each begins a transaction.
+
+The drivers are used directly: the statements are few and fixed, and importing a SQL toolkit takes longer than most
+commands do. No message here quotes a URI, which may hold a password.
+"""
 
 import math
 import os
 import re
+import sqlite3
 import threading
+from abc import ABC, abstractmethod
+from collections import defaultdict
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, nullcontext
-from typing import Any
-
-from sqlalchemy import URL, Connection, Engine, create_engine, event, make_url
-from sqlalchemy.exc import ArgumentError, DBAPIError, SQLAlchemyError
-from sqlalchemy.pool import StaticPool
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from functools import cache
+from typing import Any, ClassVar
 
 from icemeta.catalog.pointers import Access
 from icemeta.errors import InvalidArgument, Unsupported, import_extra
 from icemeta.storage.settings import flag, seconds
 
+Connection = Any
+
 # Any number, as long as every release uses the same: "icemeta" in ASCII.
 _POSTGRES_LOCK = 0x6963656D657461
-
-_BEGIN = {
-    # A deferred transaction that later writes fails at once if another writer is active, instead of waiting.
-    "sqlite": {Access.READ: ["BEGIN"], Access.SWAP: ["BEGIN IMMEDIATE"], Access.WRITE: ["BEGIN IMMEDIATE"]},
-    "postgresql": {
-        Access.READ: ["BEGIN ISOLATION LEVEL REPEATABLE READ"],
-        Access.SWAP: ["BEGIN ISOLATION LEVEL READ COMMITTED"],
-        # No row lock could keep a table from being created in a namespace that is being dropped.
-        Access.WRITE: ["BEGIN ISOLATION LEVEL READ COMMITTED", f"SELECT pg_advisory_xact_lock({_POSTGRES_LOCK})"],
-    },
-}
+_IDLE_CONNECTIONS = 8
+_URI = re.compile(r"(?P<jdbc>jdbc:)?(?P<kind>\w+)(?:\+\w+)?:(?P<rest>.*)", re.DOTALL | re.IGNORECASE)
 
 
-class Database:
-    """Transactions are begun by hand, since the drivers' own cannot ask for SQLite's write lock."""
+def open_database(uri: str, properties: Mapping[str, str]) -> "Database":
+    """Takes SQLAlchemy's URIs, as PyIceberg does, and JDBC's."""
+    match = _URI.fullmatch(uri.strip())
+    if match is None:
+        raise InvalidArgument("A SQL catalog's URI starts with sqlite:/// or postgresql://")
+    kind, rest = match["kind"].lower(), match["rest"]
+    timeout_s = seconds(properties, "sql.timeout", 30)
+    if kind == "sqlite":
+        return _Sqlite(f"///{rest}" if match["jdbc"] else rest, timeout_s, flag(properties, "local.fsync", True))
+    if kind in ("postgres", "postgresql"):
+        return _Postgres(f"postgresql:{rest}", timeout_s)
+    raise Unsupported(f"SQL catalogs run on SQLite and PostgreSQL, not on {kind}")
 
-    def __init__(self, uri: str, properties: Mapping[str, str]) -> None:
-        url = _parse(uri)
-        timeout_s = seconds(properties, "sql.timeout", 30)
-        self._kind = url.get_backend_name()
-        self._secrets = [str(secret) for secret in (url.password, url.query.get("password")) if secret]
-        self._pid = os.getpid()
-        self.file: str | None = None
-        if self._kind == "sqlite":
-            if url.database not in (None, "", ":memory:"):
-                self.file = os.path.abspath(str(url.database))
-                url = url.set(database=self.file)
-            self._engine = _sqlite_engine(url, self.file, timeout_s, flag(properties, "local.fsync", True))
-        else:
-            self._engine = _postgres_engine(url, timeout_s)
-        # A database in memory has one connection, which threads take in turn.
-        self._turn = threading.RLock() if self._kind == "sqlite" and self.file is None else nullcontext()
-        self.label = self.file or url.set(query={}).render_as_string(hide_password=True)
+
+class Database(ABC):
+    """A pool of connections in autocommit mode. Transactions are begun by hand, to ask for the right locks."""
+
+    label: str
+    error: type[Exception]
+    file: str | None = None
+    count_tables: ClassVar[str]
+    """The query for how many of the catalog's two tables exist."""
+    _begin: ClassVar[Mapping[Access, tuple[str, ...]]]
+
+    def __init__(self) -> None:
+        # By process id: a forked child must neither use its parent's connections nor close them.
+        self._idle: defaultdict[int, list[Connection]] = defaultdict(list)
+        self._turn: AbstractContextManager[object] = nullcontext()
+
+    @abstractmethod
+    def _open(self) -> Connection: ...
+
+    def _is_alive(self, connection: Connection) -> bool:
+        return True
+
+    def spell(self, sql: str) -> str:
+        """A statement with `:name` parameters, as the driver wants it."""
+        return sql
+
+    def describe(self, error: Exception) -> str:
+        return str(error).strip().partition("\n")[0]
+
+    def changed_nothing(self, error: Exception) -> bool:
+        """Whether the error proves that the transaction was not committed."""
+        return False
 
     @contextmanager
     def connect(self) -> Iterator[Connection]:
-        if self._pid != os.getpid():
-            # A forked process must not talk over its parent's connections.
-            self._engine.dispose(close=False)
-            self._pid = os.getpid()
-        with self._turn, self._engine.connect() as connection:
-            yield connection
+        with self._turn:
+            idle = self._idle[os.getpid()]
+            connection = self._reuse(idle) or self._open()
+            sound = True
+            try:
+                yield connection
+            except BaseException:
+                try:
+                    connection.rollback()
+                except self.error:
+                    sound = False
+                raise
+            finally:
+                if sound and len(idle) < _IDLE_CONNECTIONS:
+                    idle.append(connection)
+                else:
+                    connection.close()
 
     @contextmanager
     def transaction(self, access: Access) -> Iterator[Connection]:
         with self.connect() as connection:
-            try:
-                for statement in _BEGIN[self._kind][access]:
-                    connection.exec_driver_sql(statement)
-                yield connection
-                connection.exec_driver_sql("COMMIT")
-            except BaseException:
-                try:
-                    connection.connection.rollback()
-                except Exception:
-                    connection.invalidate()
-                raise
-
-    def describe(self, error: SQLAlchemyError) -> str:
-        """The driver's first line, without the statement and without the password."""
-        reason = str(error.orig if isinstance(error, DBAPIError) else error).strip().partition("\n")[0]
-        for secret in self._secrets:
-            reason = reason.replace(secret, "***")
-        return reason
+            for statement in self._begin[access]:
+                connection.execute(statement)
+            yield connection
+            connection.execute("COMMIT")
 
     def close(self) -> None:
-        self._engine.dispose(close=self._pid == os.getpid())
+        idle = self._idle[os.getpid()]
+        with suppress(IndexError):
+            while True:
+                idle.pop().close()
+
+    def __del__(self) -> None:
+        self.close()
+
+    def _reuse(self, idle: list[Connection]) -> Connection | None:
+        with suppress(IndexError):
+            while not self._is_alive(connection := idle.pop()):
+                connection.close()
+            return connection
+        return None
 
 
-def _parse(uri: str) -> URL:
-    """No message quotes the URI, which may hold a password."""
-    uri = re.sub(r"^jdbc:sqlite:", "sqlite:///", uri).removeprefix("jdbc:")
-    try:
-        url = make_url(re.sub(r"^postgres(?=[:+])", "postgresql", uri))
-    except (ArgumentError, ValueError):
-        url = None
-    if url is None or "@" in f"{url.host}" or (url.password and "@" in f"{url.database}"):
-        raise InvalidArgument(
-            "The catalog's URI should look like sqlite:///catalog.db or postgresql://user:password@host/database, "
-            "with any @ or / in the password written as %40 or %2F"
-        )
-    if url.get_backend_name() not in _BEGIN:
-        raise Unsupported(f"SQL catalogs run on SQLite and PostgreSQL, not on {url.get_backend_name()}")
-    if url.get_backend_name() == "sqlite" and url.host:
-        raise InvalidArgument("A SQLite URI has three slashes before a relative path, and four before an absolute one")
-    return url
-
-
-def _sqlite_engine(url: URL, file: str | None, timeout_s: float, fsync: bool) -> Engine:
-    if file is not None and not os.path.isdir(folder := os.path.dirname(file)):
-        raise InvalidArgument(f"Cannot open the catalog {file}: the folder {folder} does not exist")
-    engine = create_engine(
-        url.set(drivername="sqlite"),
-        isolation_level="AUTOCOMMIT",
-        connect_args={"timeout": timeout_s, "check_same_thread": False},
-        **({"poolclass": StaticPool} if file is None else {"max_overflow": -1}),
+class _Sqlite(Database):
+    error = sqlite3.Error
+    count_tables = (
+        "SELECT count(*) FROM sqlite_master WHERE lower(name) IN ('iceberg_tables', 'iceberg_namespace_properties')"
     )
+    # A deferred transaction that later writes fails at once if another writer is active, instead of waiting.
+    _begin: ClassVar = {Access.READ: ("BEGIN",), Access.SWAP: ("BEGIN IMMEDIATE",), Access.WRITE: ("BEGIN IMMEDIATE",)}
 
-    @event.listens_for(engine, "connect")
-    def set_durability(connection: Any, _: Any) -> None:
+    def __init__(self, after_scheme: str, timeout_s: float, fsync: bool) -> None:
+        super().__init__()
+        self._timeout_s, self._fsync = timeout_s, fsync
+        if not (after_scheme + "/").startswith("///"):
+            raise InvalidArgument("A SQLite URI has three slashes before a relative path, and four before an absolute")
+        path, options, _ = after_scheme[3:].partition("?")
+        if options:
+            raise InvalidArgument("A SQLite URI takes no options after '?'. The property sql.timeout sets the wait.")
+        if path in ("", ":memory:"):
+            # Such a database lives in its one connection, which threads take in turn.
+            self._turn = threading.Lock()
+        else:
+            self.file = os.path.abspath(os.path.expanduser(path))
+            if not os.path.isdir(folder := os.path.dirname(self.file)):
+                raise InvalidArgument(f"Cannot open the catalog {self.file}: the folder {folder} does not exist")
+        self.label = self.file or ":memory:"
+
+    def _open(self) -> Connection:
+        connection = sqlite3.connect(self.label, self._timeout_s, isolation_level=None, check_same_thread=False)
         # Deleting the journal is the commit, and below EXTRA a power cut can bring the journal back.
-        connection.execute(f"PRAGMA synchronous = {'EXTRA' if fsync else 'OFF'}")
+        connection.execute(f"PRAGMA synchronous = {'EXTRA' if self._fsync else 'OFF'}")
+        return connection
 
-    return engine
+    def changed_nothing(self, error: Exception) -> bool:
+        return getattr(error, "sqlite_errorcode", None) in (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_READONLY)
 
 
-def _postgres_engine(url: URL, timeout_s: float) -> Engine:
-    import_extra("psycopg", "postgres")
-    limits = {"connect_timeout": math.ceil(timeout_s), "tcp_user_timeout": math.ceil(timeout_s * 1000)}
-    engine = create_engine(
-        url.set(drivername="postgresql+psycopg"),
-        isolation_level="AUTOCOMMIT",
-        # Without the ping, the first commit after the server closed an idle connection would fail.
-        pool_pre_ping=True,
-        pool_timeout=timeout_s,
+class _Postgres(Database):
+    count_tables = "SELECT num_nonnulls(to_regclass('iceberg_tables'), to_regclass('iceberg_namespace_properties'))"
+    _begin: ClassVar = {
+        Access.READ: ("BEGIN ISOLATION LEVEL REPEATABLE READ",),
+        Access.SWAP: ("BEGIN ISOLATION LEVEL READ COMMITTED",),
+        # No row lock could keep a table from being created in a namespace that is being dropped.
+        Access.WRITE: ("BEGIN ISOLATION LEVEL READ COMMITTED", f"SELECT pg_advisory_xact_lock({_POSTGRES_LOCK})"),
+    }
+
+    def __init__(self, uri: str, timeout_s: float) -> None:
+        super().__init__()
+        self._driver = import_extra("psycopg", "postgres")
+        self.error = self._driver.Error
+        self._timeout_ms = math.ceil(timeout_s * 1000)
+        try:
+            given = self._driver.conninfo.conninfo_to_dict(uri) if uri.startswith("postgresql://") else None
+        except (self.error, ValueError):
+            given = None
+        where = [str(given.get(key, "")) for key in ("host", "port", "dbname")] if given is not None else []
+        # Where the URI is split in the wrong place, part of the password ends up in one of these.
+        if given is None or "@" in "".join(where) or not re.fullmatch("[0-9,]*", where[1]):
+            raise InvalidArgument(
+                "The catalog's URI should look like postgresql://user:password@host:5432/database, with any @, / or % "
+                "in the password written as %40, %2F or %25, and only libpq's options after '?'"
+            )
+        self._settings = {"connect_timeout": math.ceil(timeout_s), "tcp_user_timeout": self._timeout_ms, **given}
+        self.label = f"postgresql://{where[0]}:{where[1] or 5432}/{where[2]}"
+
+    def _open(self) -> Connection:
         # Prepared statements break behind a pooler such as PgBouncer.
-        connect_args={"prepare_threshold": None, **{key: limits[key] for key in limits.keys() - url.query.keys()}},
-    )
+        connection = self._driver.connect(autocommit=True, prepare_threshold=None, **self._settings)
+        connection.execute(f"SET lock_timeout = {self._timeout_ms}")
+        return connection
 
-    @event.listens_for(engine, "connect")
-    def limit_waiting(connection: Any, _: Any) -> None:
-        connection.execute(f"SET lock_timeout = {limits['tcp_user_timeout']}")
-        connection.commit()
+    def _is_alive(self, connection: Connection) -> bool:
+        """Without this, the first call after the server closed an idle connection would fail."""
+        try:
+            connection.execute("")
+        except self.error:
+            return False
+        return True
 
-    return engine
+    def spell(self, sql: str) -> str:
+        return _in_percent_style(sql)
+
+    def describe(self, error: Exception) -> str:
+        password = self._settings.get("password")
+        return super().describe(error).replace(password, "***") if password else super().describe(error)
+
+    def changed_nothing(self, error: Exception) -> bool:
+        """A broken constraint, a missing privilege or a lock that timed out: the server itself has rolled back."""
+        return (getattr(error, "sqlstate", None) or "").startswith(("23", "42", "55P03"))
+
+
+@cache
+def _in_percent_style(sql: str) -> str:
+    return re.sub(r":(\w+)", r"%(\1)s", sql)

@@ -5,12 +5,10 @@ parameter, and descendants are found by `substr`, since `LIKE` has wildcards and
 """
 
 from collections.abc import Iterable, Mapping
-from functools import cache
 from typing import Any
 
-from sqlalchemy import Connection, CursorResult, TextClause, text
-
 from icemeta.catalog.protocol import Namespace, TableName
+from icemeta.catalog.sql_engine import Connection, Database
 
 CREATE_TABLES = """CREATE TABLE IF NOT EXISTS iceberg_tables (
     catalog_name VARCHAR(255) NOT NULL,
@@ -38,13 +36,9 @@ _NAMESPACES_BELOW = """
     WHERE catalog_name = :catalog AND substr(namespace, 1, :length) = :prefix"""
 
 
-@cache
-def _statement(sql: str) -> TextClause:
-    return text(sql)
-
-
 class SqlRows:
-    def __init__(self, connection: Connection, catalog: str, *, typed: bool) -> None:
+    def __init__(self, database: Database, connection: Connection, catalog: str, *, typed: bool) -> None:
+        self._database = database
         self._connection = connection
         self._catalog = catalog
         self._typed = typed
@@ -53,8 +47,7 @@ class SqlRows:
 
     def pointer(self, name: TableName) -> str | None:
         sql = f"SELECT metadata_location FROM iceberg_tables WHERE {_NAMED}{self._not_a_view}"
-        location: str | None = self._run(sql, **_key(name)).scalar()
-        return location
+        return next(iter(self._column(sql, **_key(name))), None)
 
     def is_taken(self, name: TableName) -> bool:
         return self._any(f"iceberg_tables WHERE {_NAMED}", **_key(name))
@@ -94,7 +87,7 @@ class SqlRows:
 
     def tables(self, namespace: Namespace) -> list[str]:
         sql = f"SELECT table_name FROM iceberg_tables WHERE {_IN_NAMESPACE}{self._not_a_view}"
-        return list(self._run(sql, namespace=".".join(namespace)).scalars())
+        return self._column(sql, namespace=".".join(namespace))
 
     def holds_tables(self, namespace: Namespace) -> bool:
         return self._any(f"iceberg_tables WHERE {_IN_NAMESPACE}", namespace=".".join(namespace))
@@ -108,12 +101,12 @@ class SqlRows:
 
     def namespaces_below(self, parent: Namespace) -> set[Namespace]:
         prefix = "".join(f"{level}." for level in parent)
-        found = self._run(_NAMESPACES_BELOW, prefix=prefix, length=len(prefix)).scalars()
+        found = self._column(_NAMESPACES_BELOW, prefix=prefix, length=len(prefix))
         return {tuple(namespace.split(".")) for namespace in found if namespace}
 
     def properties(self, namespace: Namespace) -> dict[str, str]:
         sql = f"SELECT property_key, property_value FROM iceberg_namespace_properties WHERE {_OF_NAMESPACE}"
-        return {row.property_key: row.property_value or "" for row in self._run(sql, namespace=".".join(namespace))}
+        return {key: value or "" for key, value in self._run(sql, namespace=".".join(namespace))}
 
     def set_properties(self, namespace: Namespace, updates: Mapping[str, str], removals: Iterable[str]) -> None:
         joined = ".".join(namespace)
@@ -129,17 +122,21 @@ class SqlRows:
 
     def catalogs_holding(self, name: TableName) -> list[str]:
         sql = "SELECT catalog_name FROM iceberg_tables WHERE table_namespace = :namespace AND table_name = :table"
-        return sorted(set(self._run(sql, **_key(name)).scalars()) - {self._catalog})
+        return sorted(set(self._column(sql, **_key(name))) - {self._catalog})
 
-    def _run(self, sql: str, **parameters: object) -> CursorResult[Any]:
-        return self._connection.execute(_statement(sql), {"catalog": self._catalog, **parameters})
+    def _run(self, sql: str, **parameters: object) -> Any:
+        return self._connection.execute(self._database.spell(sql), {"catalog": self._catalog, **parameters})
+
+    def _column(self, sql: str, **parameters: object) -> list[str]:
+        """Read to the end, since on SQLite an unfinished query keeps every writer out."""
+        return [row[0] for row in self._run(sql, **parameters)]
 
     def _any(self, rows: str, **parameters: object) -> bool:
-        return self._run(f"SELECT 1 FROM {rows} LIMIT 1", **parameters).first() is not None
+        return bool(self._column(f"SELECT 1 FROM {rows} LIMIT 1", **parameters))
 
     def _change(self, sql: str, **parameters: object) -> bool:
         self.sent_change = True
-        return self._run(sql, **parameters).rowcount > 0
+        return bool(self._run(sql, **parameters).rowcount > 0)
 
 
 def _key(name: TableName) -> dict[str, str]:

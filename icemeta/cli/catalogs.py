@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING, Any
 import click
 import orjson
 
-from icemeta.cli.options import Connection, catalog_options, json_option, key_values
-from icemeta.cli.output import print_json, say, warn
-from icemeta.errors import FormatError, InvalidArgument, NamespaceExists, NoSuchNamespace
+from icemeta.cli.options import Connection, catalog_options, create_namespaces, json_option, key_values
+from icemeta.cli.output import print_outcome, warn
+from icemeta.errors import FormatError, InvalidArgument, NoSuchNamespace, StorageError, Unsupported
 
 if TYPE_CHECKING:
     from icemeta.catalog import CatalogBackend, Namespace, TableName
@@ -37,10 +37,10 @@ def register(name: str, metadata_json: str, connection: Connection, as_json: boo
     try:
         loaded = backend.register(table_name, location)
     except NoSuchNamespace:
-        _create_namespaces(backend, table_name.namespace)
+        create_namespaces(backend, table_name.namespace)
         loaded = backend.register(table_name, location)
     facts = {"table": name, "metadata_location": loaded.metadata_location, "read_only": loaded.read_only}
-    _report(as_json, f"Registered {name}.", facts)
+    print_outcome(as_json, f"Registered {name}.", facts)
     if loaded.read_only:
         warn(f"warning: {loaded.read_only}")
 
@@ -57,7 +57,7 @@ def namespace() -> None:
 def list_namespaces(parent: str | None, connection: Connection, as_json: bool) -> None:
     """List the namespaces at the top, or those in PARENT."""
     for levels in connection.catalog().backend.list_namespaces(_levels(parent)):
-        _report(as_json, ".".join(levels), {"namespace": levels})
+        print_outcome(as_json, ".".join(levels), {"namespace": levels})
 
 
 @namespace.command("create")
@@ -68,9 +68,9 @@ def list_namespaces(parent: str | None, connection: Connection, as_json: bool) -
 def create_namespace(name: str, settings: tuple[str, ...], connection: Connection, as_json: bool) -> None:
     """Create a namespace, and its parents if absent."""
     backend, levels, properties = connection.catalog().backend, _levels(name), key_values(settings, "--set")
-    _create_namespaces(backend, levels[:-1])
+    create_namespaces(backend, levels[:-1])
     backend.create_namespace(levels, properties)
-    _report(as_json, f"Created the namespace {name}.", {"namespace": levels})
+    print_outcome(as_json, f"Created the namespace {name}.", {"namespace": levels})
 
 
 @namespace.command("drop")
@@ -80,7 +80,7 @@ def create_namespace(name: str, settings: tuple[str, ...], connection: Connectio
 def drop_namespace(name: str, connection: Connection, as_json: bool) -> None:
     """Drop an empty namespace."""
     connection.catalog().backend.drop_namespace(_levels(name))
-    _report(as_json, f"Dropped the namespace {name}.", {"namespace": _levels(name)})
+    print_outcome(as_json, f"Dropped the namespace {name}.", {"namespace": _levels(name)})
 
 
 @click.group()
@@ -97,7 +97,7 @@ def list_tables(parent: str | None, connection: Connection, as_json: bool) -> No
     backend = connection.catalog().backend
     for levels in [_levels(parent)] if parent else _all_namespaces(backend, ()):
         for name in backend.list_tables(levels):
-            _report(as_json, str(name), {"table": str(name), "namespace": name.namespace, "name": name.name})
+            print_outcome(as_json, str(name), {"table": str(name), "namespace": name.namespace, "name": name.name})
 
 
 @table.command("create")
@@ -138,10 +138,10 @@ def create_table(
         key_values(settings, "--set"),
     )
     backend = connection.catalog().backend
-    _create_namespaces(backend, table_name.namespace)
+    create_namespaces(backend, table_name.namespace)
     created = backend.create(table_name, definition)
     facts = {"table": name, "location": created.metadata.location, "metadata_location": created.metadata_location}
-    _report(as_json, f"Created {name} at {created.metadata.location}", facts)
+    print_outcome(as_json, f"Created {name} at {created.metadata.location}", facts)
 
 
 @table.command("rename")
@@ -152,7 +152,7 @@ def create_table(
 def rename_table(name: str, new_name: str, connection: Connection, as_json: bool) -> None:
     """Give a table another name, in any namespace. Its files stay where they are."""
     connection.catalog().backend.rename(_table_name(name), _table_name(new_name))
-    _report(as_json, f"Renamed {name} to {new_name}.", {"table": new_name, "previous": name})
+    print_outcome(as_json, f"Renamed {name} to {new_name}.", {"table": new_name, "previous": name})
 
 
 @table.command("drop")
@@ -161,8 +161,6 @@ def rename_table(name: str, new_name: str, connection: Connection, as_json: bool
 @json_option
 def drop_table(name: str, connection: Connection, as_json: bool) -> None:
     """Take a table out of the catalog. No file is deleted."""
-    from icemeta.errors import StorageError, Unsupported
-
     backend, table_name = connection.catalog().backend, _table_name(name)
     location = None
     # A table whose metadata is lost or damaged can still be dropped.
@@ -170,14 +168,7 @@ def drop_table(name: str, connection: Connection, as_json: bool) -> None:
         location = backend.load(table_name).metadata_location
     backend.drop(table_name)
     last = f" Its last metadata file is {location}" if location else ""
-    _report(as_json, f"Dropped {name}, and kept its files.{last}", {"table": name, "metadata_location": location})
-
-
-def _report(as_json: bool, text: str, facts: dict[str, object]) -> None:
-    if as_json:
-        print_json(facts)
-    else:
-        say(text)
+    print_outcome(as_json, f"Dropped {name}, and kept its files.{last}", {"table": name, "metadata_location": location})
 
 
 def _levels(name: str | None) -> Namespace:
@@ -194,16 +185,6 @@ def _table_name(name: str) -> TableName:
     if not parsed.namespace:
         raise InvalidArgument(f"{name!r} has no namespace: expected namespace.table")
     return parsed
-
-
-def _create_namespaces(backend: CatalogBackend, levels: Namespace) -> None:
-    """Looks first, since someone who may use a namespace is often not allowed to create one."""
-    for prefix in (levels[:depth] for depth in range(1, len(levels) + 1)):
-        try:
-            backend.namespace_properties(prefix)
-        except NoSuchNamespace:
-            with suppress(NamespaceExists):
-                backend.create_namespace(prefix, {})
 
 
 def _all_namespaces(backend: CatalogBackend, parent: Namespace) -> Iterable[Namespace]:

@@ -68,7 +68,10 @@ def test_a_bad_config_file_is_explained_without_its_secrets(config, text, compla
         "postgresql://me:{secret}@127.0.0.1:{port}/db",
         "postgres://me@127.0.0.1:{port}/db?password={secret}",
         "postgresql://me:a@{secret}@127.0.0.1:{port}/db",
-        "postgresql://me:{secret}",
+        "postgresql://127.0.0.1:{secret}",
+        "postgresql://127.0.0.1:{port}/{secret}@127.0.0.1:{port}/db",
+        "postgresql://me:%{secret}@127.0.0.1:{port}/db",
+        "postgressql://me:{secret}@127.0.0.1:{port}/db",
         "mysql://me:{secret}@127.0.0.1:{port}/db",
     ],
 )

@@ -1,10 +1,10 @@
 import os
 import sqlite3
 from contextlib import closing
+from functools import partial
 from pathlib import Path
 
 import pytest
-from sqlalchemy import Engine, event
 
 from icemeta import spec
 from icemeta.catalog import TableChange, TableName
@@ -184,31 +184,38 @@ def test_a_commit_does_not_follow_a_rename_or_land_on_the_names_next_holder(cata
 
 
 @pytest.mark.parametrize(("statement", "landed"), [("UPDATE", False), ("COMMIT", True)])
-def test_a_failure_after_sending_is_unknown_and_deletes_nothing(catalog, statement, landed):
+def test_a_failure_after_sending_is_unknown_and_deletes_nothing(open_catalog, monkeypatch, statement, landed):
+    faults = []
+
+    class Flaky(sqlite3.Connection):
+        def execute(self, sql, *parameters):
+            cursor = super().execute(sql, *parameters)
+            if faults and sql.startswith(statement):
+                raise faults.pop()
+            return cursor
+
+    monkeypatch.setattr(sqlite3, "connect", partial(sqlite3.connect, factory=Flaky))
+    catalog = open_catalog()
     table = new_table(catalog)
-
-    def lose_reply(connection, cursor, sql, *_):
-        if sql.startswith(statement):
-            raise sqlite3.OperationalError("disk I/O error")
-
-    event.listen(Engine, "after_cursor_execute", lose_reply)
-    try:
-        with pytest.raises(CommitUnknown, match="disk I/O error"):
-            append(catalog, 1)
-    finally:
-        event.remove(Engine, "after_cursor_execute", lose_reply)
+    faults.append(sqlite3.OperationalError("disk I/O error"))
+    with pytest.raises(CommitUnknown, match="disk I/O error"):
+        append(catalog, 1)
     assert len(metadata_files(table)) == 2
     assert (catalog.load(NAME).metadata.current_snapshot_id == 1) is landed
     assert append(catalog, 2).metadata.current_snapshot_id == 2
 
 
-def test_a_locked_database_is_a_definite_failure(open_catalog, database):
+@pytest.mark.parametrize("holder", ["BEGIN IMMEDIATE", "BEGIN; SELECT * FROM iceberg_tables"])
+def test_a_locked_database_is_a_definite_failure(open_catalog, database, holder):
     catalog = open_catalog(**{"sql.timeout": "0.01"})
     table = new_table(catalog)
-    database.execute("BEGIN IMMEDIATE")
+    database.executescript(holder)
     with pytest.raises(CatalogError, match="locked"):
         append(catalog, 1)
     assert len(metadata_files(table)) == 1
+    database.rollback()
+    append(catalog, 2)
+    assert history(catalog) == [2]
 
 
 def test_a_file_that_is_no_database_is_named_and_left_alone(open_catalog, tmp_path):

@@ -1,7 +1,6 @@
 import multiprocessing
 
 import pytest
-from sqlalchemy import Engine, event
 
 from icemeta.catalog import connect
 from icemeta.errors import CommitUnknown
@@ -50,19 +49,21 @@ def test_a_connection_that_was_closed_while_idle_is_replaced(catalog, uri):
     assert append(catalog, 1).metadata.current_snapshot_id == 1
 
 
-def test_a_connection_lost_at_the_commit_is_an_unknown_outcome(catalog, uri):
-    table = new_table(catalog)
+def test_a_connection_lost_at_the_commit_is_an_unknown_outcome(catalog, uri, monkeypatch):
+    import psycopg
 
-    def cut(connection, cursor, sql, *_):
+    table, execute = new_table(catalog), psycopg.Connection.execute
+
+    def cut_after_update(connection, sql, *parameters):
+        cursor = execute(connection, sql, *parameters)
         if sql.startswith("UPDATE"):
+            monkeypatch.undo()
             cut_connections(uri)
+        return cursor
 
-    event.listen(Engine, "after_cursor_execute", cut)
-    try:
-        with pytest.raises(CommitUnknown):
-            append(catalog, 1)
-    finally:
-        event.remove(Engine, "after_cursor_execute", cut)
+    monkeypatch.setattr(psycopg.Connection, "execute", cut_after_update)
+    with pytest.raises(CommitUnknown):
+        append(catalog, 1)
     assert len(table.storage.list_names(table.metadata.metadata_folder())) == 2
     append(catalog, 2)
     assert history(catalog) == [2]

@@ -5,7 +5,6 @@ from uuid import uuid4
 
 import pyarrow as pa
 import pytest
-from sqlalchemy import create_engine, inspect
 
 import icemeta
 from icemeta.catalog import TableName
@@ -43,6 +42,8 @@ def ids(table):
 
 
 def layout(uri):
+    from sqlalchemy import create_engine, inspect
+
     engine = create_engine(uri)
     columns = [column["name"] for column in inspect(engine).get_columns("iceberg_tables")]
     engine.dispose()
@@ -64,6 +65,9 @@ def test_three_engines_take_turns(spark, pyiceberg, uri, name, open_ours, tmp_pa
     if founder == "icemeta":
         open_ours().backend.close()
     add_jdbc_catalog(spark, name, uri, tmp_path, version)
+    if founder == "icemeta":
+        # Java 1.10 leaves its check for existing tables open, and on SQLite that locks every other writer out.
+        spark.conf.set(f"spark.sql.catalog.{name}.jdbc.init-catalog-tables", "false")
     spark.sql(f"CREATE NAMESPACE {name}.theirs WITH PROPERTIES ('team' = 'java')")
     spark.sql(f"CREATE TABLE {name}.theirs.t (id bigint) USING iceberg")
     spark.sql(f"INSERT INTO {name}.theirs.t VALUES (1)")

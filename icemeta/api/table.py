@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Self, Unpack
 from icemeta.api.history import RefChanges
 from icemeta.api.settings import SettingChanges
 from icemeta.api.transaction import Transaction
+from icemeta.api.upkeep import Upkeep
 from icemeta.api.writes import FileChanges
 from icemeta.catalog.protocol import LoadedTable, TableName, TableStore
 from icemeta.commit import (
@@ -37,7 +38,7 @@ if TYPE_CHECKING:
     from icemeta.scan.travel import Moment
 
 
-class Table(FileChanges, RefChanges, SettingChanges):
+class Table(FileChanges, RefChanges, SettingChanges, Upkeep):
     """A table as of its last load or commit. Threads may share it."""
 
     def __init__(

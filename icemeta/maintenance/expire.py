@@ -9,7 +9,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 from functools import lru_cache, partial
-from typing import Unpack
+from typing import Unpack, cast
 
 from icemeta.catalog.protocol import LoadedTable
 from icemeta.commit import (
@@ -19,10 +19,12 @@ from icemeta.commit import (
     CommitResult,
     Operation,
     Participant,
+    SnapshotOptions,
     TableHandle,
     Workspace,
     run_commit,
 )
+from icemeta.commit.guards import Guarded
 from icemeta.commit.options import refuse_unknown
 from icemeta.errors import CommitFailed, InvalidArgument, StorageError
 from icemeta.maintenance.candidates import Candidates
@@ -94,48 +96,66 @@ def expire_snapshots(
     if delete_external and COPY_OF in metadata.properties:
         raise InvalidArgument(f"{handle.name} is a copy, so the files outside its folder are the original's to delete")
 
-    result = ExpireResult(dry_run=dry_run, snapshot_ids=survey.plan.snapshot_ids, refs=survey.plan.refs)
-    journals = list(survey.journals)
-    finished = [journal for journal in journals if now_ms - journal.written_ms > _JOURNAL_LIFE_MS]
-    if not dry_run and survey.plan != ExpiryPlan():
-        own = _journal(
-            metadata, survey.plan, join(metadata.metadata_folder(), f"{PREFIX}{runtime.uuid()}.json"), now_ms
-        )
+    plan, commit, own = survey.plan, None, []
+    if not dry_run and plan != ExpiryPlan():
         if delete_files:
-            own.write(storage, metadata)
-            finished.append(own)
-        operation = _Expire(decide, survey.plan)
-        try:
-            (commit,) = run_commit([Participant(handle, operation, Workspace(runtime))], **options)
-        except CommitFailed:
-            with suppress(StorageError):
-                storage.delete(own.location)
-            raise
-        result = replace(result, snapshot_ids=operation.plan.snapshot_ids, refs=operation.plan.refs, commit=commit)
+            location = join(metadata.metadata_folder(), f"{PREFIX}{runtime.uuid()}.json")
+            own = [_journal(metadata, plan, location, now_ms)]
+        plan, commit = _commit(handle, _Expire(decide, plan), own, options)
 
-    is_own = _ownership(metadata)
-    files: dict[str, list[str]] = {kind: [] for kind in _KINDS}
-    external = []
-    for location, kind in survey.candidates.items():
-        (files[kind] if delete_external or is_own(split(location)[0]) else external).append(location)
+    files, external = _by_kind(survey.candidates, metadata, delete_external)
     if not dry_run:
         files = {kind: survey.sweep.delete(locations) for kind, locations in files.items()}
-        gone = set(result.snapshot_ids)
-        for journal in journals:
-            ids = {snapshot.snapshot_id for snapshot in journal.snapshots} - gone
-            if not any(map(metadata.snapshot_by_id, ids)):
-                finished.append(journal)
-        for journal in finished:
+        spent = [one for one in survey.journals if _is_spent(one, metadata, plan, delete_files, now_ms)]
+        for journal in (*own, *spent):
             storage.delete(journal.location)
-    return replace(
-        result,
-        data_files=tuple(files["data_files"]),
-        delete_files=tuple(files["delete_files"]),
-        manifests=tuple(files["manifests"]),
-        manifest_lists=tuple(files["manifest_lists"]),
-        statistics_files=tuple(files["statistics_files"]),
+    return ExpireResult(
+        dry_run=dry_run,
+        snapshot_ids=plan.snapshot_ids,
+        refs=plan.refs,
         external_files_kept=tuple(external),
+        commit=commit,
+        **{kind: tuple(locations) for kind, locations in files.items()},
     )
+
+
+def _commit(
+    handle: TableHandle, operation: "_Expire", journals: Sequence[Journal], options: CommitOptions
+) -> tuple[ExpiryPlan, CommitResult]:
+    table = handle.current
+    for journal in journals:
+        journal.write(table.storage, table.metadata)
+    guarded = Guarded(operation, cast(SnapshotOptions, options))
+    try:
+        (result,) = run_commit([Participant(handle, guarded, Workspace(handle.runtime))], **options)
+    except CommitFailed:
+        for journal in journals:
+            with suppress(StorageError):
+                table.storage.delete(journal.location)
+        raise
+    return operation.plan, result
+
+
+def _by_kind(
+    candidates: Candidates[str], metadata: TableMetadata, delete_external: bool
+) -> tuple[dict[str, list[str]], list[str]]:
+    """The files to delete, in the order of deletion, and those that are not ours to delete."""
+    is_own = _ownership(metadata)
+    files: dict[str, list[str]] = {kind: [] for kind in _KINDS}
+    external: list[str] = []
+    for location, kind in candidates.items():
+        (files[kind] if delete_external or is_own(split(location)[0]) else external).append(location)
+    return files, external
+
+
+def _is_spent(journal: Journal, before: TableMetadata, done: ExpiryPlan, deleted_files: bool, now_ms: int) -> bool:
+    """Whether another run's journal can go. That run may still be on its way to its commit."""
+    noted = {snapshot.snapshot_id for snapshot in journal.snapshots}
+    if not deleted_files:
+        # It would have the next run delete the very files that this one was asked to keep.
+        return not noted.isdisjoint(done.snapshot_ids)
+    still_there = any(map(before.snapshot_by_id, noted.difference(done.snapshot_ids)))
+    return not still_there or now_ms - journal.written_ms > _JOURNAL_LIFE_MS
 
 
 def _survey(
@@ -150,7 +170,7 @@ def _survey(
     require_collectable(table)
     metadata, storage = table.metadata, table.storage
     plan = decide(metadata)
-    journals = read_journals(storage, metadata) if delete_files else []
+    journals = read_journals(storage, metadata)
     notes = [*journals, _journal(metadata, plan, "", 0)]
     noted = {snapshot.snapshot_id: snapshot for note in notes for snapshot in note.snapshots}
     if unknown := [snapshot_id for snapshot_id in named if snapshot_id not in noted]:

@@ -14,6 +14,7 @@ MAX_FILE_BYTES = 1 << 30
 
 _MAGIC = b"Obj\x01"
 _SYNC_BYTES = 16
+_last_header: tuple[bytes, dict[str, bytes]] = (b"", {})
 
 
 class Block(NamedTuple):
@@ -88,6 +89,17 @@ def write_container(
 
 
 def _read_metadata(data: bytes) -> tuple[dict[str, bytes], int]:
+    """Files that are read together mostly have the same header, so the last one is remembered."""
+    global _last_header
+    header, metadata = _last_header
+    if not (header and data.startswith(header)):
+        metadata, size = _parse_metadata(data)
+        header = data[:size]
+        _last_header = header, metadata
+    return dict(metadata), len(header)
+
+
+def _parse_metadata(data: bytes) -> tuple[dict[str, bytes], int]:
     metadata: dict[str, bytes] = {}
     count, position = decode_long(data, len(_MAGIC))
     while count:

@@ -198,7 +198,6 @@ class LocatedEntries:
         files = np.bincount(cells, minlength=3 * len(self.listed))
         rows = np.zeros_like(files)
         np.add.at(rows, cells, self.raw("record_count").values)
-        for manifest, *found in zip(
-            self.listed, files.reshape(-1, 3).tolist(), rows.reshape(-1, 3).tolist(), strict=True
-        ):
-            check_counts(manifest, *found)
+        found = zip(files.reshape(-1, 3).tolist(), rows.reshape(-1, 3).tolist(), strict=True)
+        for manifest, (file_counts, row_counts) in zip(self.listed, found, strict=True):
+            check_counts(manifest, file_counts, row_counts)

@@ -5,12 +5,12 @@ from dataclasses import dataclass
 from functools import lru_cache
 
 from icemeta.avro.schema import Node, parse_schema
+from icemeta.manifests.resolve import RETIRED
 
 ENTRY_HEADER = ("status", "snapshot_id", "sequence_number", "file_sequence_number")
 
 _DATA_FILE_ID, _PARTITION_ID = 2, 102
-# Spec, Data File Fields: "Deprecated. Do not write."
-_DEPRECATED = {(_DATA_FILE_ID, field_id) for field_id in (105, 106, 107, 111)}
+_DEPRECATED = {(_DATA_FILE_ID, field_id) for field_id in RETIRED}
 
 _Key = tuple[int | None, int | None]
 

@@ -5,9 +5,10 @@ each of which remembers its serialised bytes. Appending shares the earlier runs,
 serialises only what is new. The JSON objects are shared between versions too, and are never changed.
 """
 
+from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
-from itertools import chain, compress, repeat
+from itertools import compress, repeat
 from types import NoneType
 from typing import Any, Generic, Protocol, Self, TypeVar, overload
 
@@ -148,9 +149,10 @@ def _all_of(values: Iterable[Any], *kinds: type) -> bool:
 
 
 def _all_integers(values: list[Any], highest: int, *, optional: bool = False) -> bool:
-    if not (_all_of(values, int, NoneType) if optional else _all_of(values, int)):
+    kinds = set(map(type, values))
+    if not kinds <= ({int, NoneType} if optional else {int}):
         return False
-    numbers = list(filter(None, values))
+    numbers = list(filter(None, values)) if NoneType in kinds else values
     return not numbers or (~highest <= min(numbers) and max(numbers) <= highest)
 
 
@@ -160,7 +162,7 @@ _USUAL_KEYS = {"snapshot-id", "timestamp-ms", "manifest-list", "summary", "schem
 
 def _usual_snapshots(objs: list[Json]) -> bool:
     """True only if `Snapshot.from_json` would accept every one. It looks at whole columns, at the speed of C."""
-    if not _all_of(objs, dict) or not (keys := set(chain.from_iterable(objs))) <= _USUAL_KEYS:
+    if not _all_of(objs, dict) or not (keys := set().union(*objs)) <= _USUAL_KEYS:
         return False
     summaries = column(objs, "summary")
     return (
@@ -170,8 +172,16 @@ def _usual_snapshots(objs: list[Json]) -> bool:
         and _all_integers(column(objs, "schema-id"), INT_MAX, optional=True)
         and _all_of(column(objs, "manifest-list"), str)
         and _all_of(summaries, dict, NoneType)
-        and _all_of(chain.from_iterable(map(dict.values, filter(None, summaries))), str)
+        and _only_text(filter(None, summaries))
     )
+
+
+def _only_text(summaries: Iterable[Json]) -> bool:
+    try:
+        deque(map("".join, map(dict.values, summaries)), maxlen=0)  # several times faster than asking for each type
+    except TypeError:
+        return False
+    return True
 
 
 def read_records(kind: type[R], objs: list[Json]) -> Records[R]:

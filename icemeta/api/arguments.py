@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from icemeta.catalog.protocol import TableDefinition
-from icemeta.commit.additions import NewFiles, NewRows
+from icemeta.commit.additions import NewFiles, NewRows, identity
 from icemeta.commit.appends import require_data_files
 from icemeta.commit.scopes import Named
 from icemeta.errors import InvalidArgument
@@ -78,7 +78,7 @@ def new_data_files(seen: TableMetadata, given: Iterable[DataFile]) -> NewFiles:
 
 def named_files(given: "Iterable[FileRef] | FileRef") -> Named:
     """A path stands for a data file."""
-    paths, deletes = [], []
+    paths, deletes, planned = [], [], {}
     for each in several(given):
         file = getattr(each, "file", each)
         if isinstance(file, str | os.PathLike):
@@ -87,9 +87,13 @@ def named_files(given: "Iterable[FileRef] | FileRef") -> Named:
             raise InvalidArgument(f"Expected a DataFile, a scan task or a path, but got a {type(each).__name__}")
         elif file.content == FileContent.DATA:
             paths.append(file.file_path)
+            if file is not each:
+                planned[file.file_path] = set(map(identity, each.deletes))
         else:
             deletes.append(file)
-    return Named(paths, deletes, stats=True)
+    named = Named(paths, deletes, stats=True)
+    named.planned_deletes = planned
+    return named
 
 
 def named_data_files(given: "Iterable[FileRef] | FileRef") -> Named:

@@ -96,11 +96,11 @@ class RefChanges(Editor):
         **options: Unpack[CommitOptions],
     ) -> CommitResult:
         """Move a branch back to an ancestor: the one given, or the newest that is not later than `as_of`."""
-        from icemeta.scan.travel import milliseconds
+        from icemeta.scan.travel import moment_ms
 
         if (snapshot is None) == (as_of is None):
             raise InvalidArgument("rollback() needs either a snapshot or as_of")
-        as_of_ms = None if as_of is None else milliseconds(as_of)
+        as_of_ms = None if as_of is None else moment_ms(as_of)
         operation = UpdateMetadata(partial(refs.roll_back, name=branch, to=snapshot, as_of_ms=as_of_ms))
         return self._run_plain(self._if_unmoved(branch, operation), options)
 

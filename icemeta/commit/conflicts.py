@@ -4,11 +4,12 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
+from icemeta.commit.additions import identity
 from icemeta.commit.operation import Attempt
 from icemeta.commit.outcomes import starts_from_nothing
 from icemeta.commit.scopes import Named, Scope, of_content
 from icemeta.errors import InvalidArgument, ValidationFailed
-from icemeta.manifests import EntryStatus, FileContent, ManifestContent, ManifestEntry, ManifestFile
+from icemeta.manifests import DataFile, EntryStatus, FileContent, ManifestContent, ManifestEntry, ManifestFile
 from icemeta.scan.listing import snapshot_manifests
 from icemeta.spec import Snapshot
 
@@ -118,30 +119,44 @@ class NoRemovedData:
 
 @dataclass(frozen=True, slots=True)
 class NoDeletesFor:
-    """No new delete applies to these data files: replacing them would bring its rows back."""
+    """No delete that the caller missed applies to these data files: replacing them would bring its rows back.
+
+    Files pinned to the sequence number `pinned` are still reached by the equality deletes that came after it.
+    """
 
     files: Named
-    ignore_equality: bool = False
+    pinned: int | None = None
 
     def __call__(self, window: Window) -> None:
+        added = window.entries(Scope(stats=True), ManifestContent.DELETES, EntryStatus.ADDED, ("overwrite", "delete"))
+        for file, delete in self._matches(window, list(added)):
+            raise _conflict(delete, "added the delete file", f"deletes rows of {file.file_path}")
+        # Tasks say what their reader saw, which also covers a table that was refreshed since they were planned.
+        if planned := self.files.planned_deletes:
+            attempt = window.attempt
+            stored = Scope(stats=True).live(
+                attempt, of_content(attempt.manifests(window.parent), ManifestContent.DELETES)
+            )
+            for file, delete in self._matches(window, [entry for found in stored for entry in found.entries]):
+                if file.file_path in planned and identity(delete.data_file) not in planned[file.file_path]:
+                    raise _conflict(delete, "added the delete file", f"the scan task of {file.file_path} lacks")
+
+    def _matches(self, window: Window, deletes: list[ManifestEntry]) -> Iterator[tuple[DataFile, ManifestEntry]]:
         from icemeta.scan.deletes import DeleteIndex
 
-        added = window.entries(Scope(stats=True), ManifestContent.DELETES, EntryStatus.ADDED, ("overwrite", "delete"))
-        deletes = {
-            id(entry.data_file): entry
-            for entry in added
-            if not (self.ignore_equality and entry.data_file.content == FileContent.EQUALITY_DELETES)
-        }
-        if not deletes:
+        lost = {identity(entry.data_file): entry for entry in deletes if not self._still_applies(entry)}
+        if not lost:
             return
         attempt = window.attempt
         data = of_content(attempt.manifests(window.parent), ManifestContent.DATA)
         entries = [entry for found in self.files.live(attempt, data) for entry in found.entries]
-        index = DeleteIndex(attempt.metadata, list(deletes.values()), one_snapshot=False)
+        index = DeleteIndex(attempt.metadata, lost.values(), one_snapshot=False)
         for entry, applying in zip(entries, index.match(entries), strict=True):
-            if applying:
-                delete = next(each for each in deletes.values() if each.data_file.file_path == applying[0].file_path)
-                raise _conflict(delete, "added the delete file", f"deletes rows of {entry.data_file.file_path}")
+            yield from ((entry.data_file, lost[identity(delete)]) for delete in applying)
+
+    def _still_applies(self, delete: ManifestEntry) -> bool:
+        is_equality = delete.data_file.content == FileContent.EQUALITY_DELETES
+        return is_equality and self.pinned is not None and (delete.sequence_number or 0) > self.pinned
 
 
 @dataclass(frozen=True, slots=True)

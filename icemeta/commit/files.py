@@ -79,7 +79,7 @@ class EditFiles(SnapshotOperation):
     def _validate(self, attempt: Attempt, parent: Snapshot | None) -> None:
         if checks := self.checks(attempt):
             window = Window(attempt, parent, self.read_id, self._checked)
-            for check in checks if window.snapshots else ():
+            for check in checks:
                 check(window)
             self._checked.update(snapshot.snapshot_id for snapshot in window.snapshots)
 

@@ -8,16 +8,15 @@ first copy. Files are deleted only after that confirmation, and never once an ou
 import math
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import dataclass, field
 from datetime import timedelta
-from functools import cached_property
+from itertools import count
 from typing import Unpack, cast
 
-from icemeta.catalog.protocol import CatalogBackend, LoadedTable, TableChange
-from icemeta.commit.handle import TableHandle
-from icemeta.commit.operation import Attempt, Change, Operation, Workspace, log
+from icemeta.catalog.protocol import CatalogBackend
+from icemeta.commit.operation import Change, log
 from icemeta.commit.options import Backoff, CommitOptions, CommitResult
-from icemeta.commit.outcomes import Evidence, Verdict, encode_token, strongest
+from icemeta.commit.outcomes import Verdict, encode_token
+from icemeta.commit.requests import Part, Participant, Request
 from icemeta.errors import (
     CommitConflict,
     CommitFailed,
@@ -28,102 +27,11 @@ from icemeta.errors import (
     TableExists,
 )
 from icemeta.spec import (
-    AssertCreate,
-    AssertCurrentSchemaId,
-    AssertDefaultSpecId,
     apply,
-    creation_updates,
-    requirements_for,
 )
 
 # A version that this commit loaded is built on for so long. After that a reload is cheaper than the likely conflict.
 _FRESH_S = 0.05
-
-
-@dataclass
-class Participant:
-    """One table's part in a commit. `creates` says that the handle holds a staged table."""
-
-    handle: TableHandle
-    operation: Operation
-    workspace: Workspace
-    creates: bool = False
-    view: LoadedTable = field(init=False)
-
-    def __post_init__(self) -> None:
-        self.view = self.handle.current
-
-    def attempt(self) -> Attempt:
-        self.view.require_writable()
-        return Attempt.on(self.view, self.handle.runtime, self.workspace)
-
-    def reload(self) -> None:
-        if not self.creates:
-            known = self.handle.current.metadata_location
-            self.view = self.handle.refresh()
-            self.handle.quiet = self.view.metadata_location == known
-            return
-        try:
-            self.view = self.handle.store.load(self.handle.name)
-        except NoSuchTable:
-            self.view = self.handle.current
-
-
-@dataclass(frozen=True)
-class _Part:
-    """What one request asks of one table."""
-
-    participant: Participant
-    base: LoadedTable
-    change: Change
-
-    @cached_property
-    def evidence(self) -> Evidence:
-        return Evidence.of(self.base.metadata, self.change.updates, creates=self.participant.creates)
-
-    def request(self, *, blind: bool) -> TableChange:
-        name, base, updates = self.participant.handle.name, self.base.metadata, self.change.updates
-        if self.participant.creates:
-            return TableChange(name, [AssertCreate()], [*creation_updates(base), *updates])
-        requires = [*requirements_for(base, updates), *self.change.requires]
-        if blind:
-            requires += [AssertCurrentSchemaId(base.current_schema_id), AssertDefaultSpecId(base.default_spec_id)]
-        return TableChange(name, list(dict.fromkeys(requires)), updates)
-
-    def is_outdated(self) -> bool:
-        """Whether the reloaded table explains a refusal as a lost race, in whatever words the catalog gave it."""
-        base, now = self.base.metadata, self.participant.view.metadata
-        return bool(self.change.snapshots) and (
-            now.last_sequence_number != base.last_sequence_number
-            or now.format_version != base.format_version
-            or any(now.snapshot_by_id(snapshot.snapshot_id) for snapshot in self.change.snapshots)
-        )
-
-
-@dataclass
-class _Request:
-    parts: list[_Part]
-    error: Exception | None = None
-    verdict: Verdict | None = None
-    """What the last reload showed. None until there has been one."""
-
-    @property
-    def in_doubt(self) -> bool:
-        # A store promises that nothing changed only with one of our own errors.
-        return isinstance(self.error, CommitUnknown) or not isinstance(self.error, IcemetaError | None)
-
-    def judge(self) -> None:
-        # Anyone can set the same state, so a snapshot or a new table speaks for the whole request where there is one.
-        telling = [part for part in self.parts if part.change.snapshots or part.participant.creates] or self.parts
-        verdicts = [part.evidence.judge(part.participant.view) for part in telling]
-        if not telling[0].evidence.state or len(set(verdicts)) == 1:
-            self.verdict = strongest(verdicts)
-        else:
-            self.verdict = Verdict.LOST if Verdict.LOST in verdicts else Verdict.UNDECIDED
-
-    @property
-    def is_stored(self) -> bool:
-        return any(part.evidence.is_stored(part.participant.view.metadata) for part in self.parts)
 
 
 def run_commit(participants: Sequence[Participant], **options: Unpack[CommitOptions]) -> list[CommitResult]:
@@ -140,7 +48,7 @@ class _Commit:
         self.backoff = Backoff.for_commits(participants[0].view.metadata.properties, options.get("retry"))
         self.started = self.retrying_since = self.runtime.monotonic()
         self.deadline = self.started + _seconds(options.get("deadline"))
-        self.requests: list[_Request] = []
+        self.requests: list[Request] = []
         self.loaded_at = -math.inf
         self.blind = False
         self.failures = 0
@@ -182,7 +90,7 @@ class _Commit:
             each.workspace.last_list = each.workspace.last_list or each.handle.last_list
             each.operation.warm_up(each.attempt())
 
-    def _retry(self) -> _Request | None:
+    def _retry(self) -> Request | None:
         """The request that landed, or None if there was nothing to commit."""
         while True:
             with self._turn():
@@ -201,7 +109,7 @@ class _Commit:
             if landed := self._recover(failure):
                 return landed
 
-    def _catch_up(self) -> _Request | None:
+    def _catch_up(self) -> Request | None:
         if self.failures or not (self.blind or self.runtime.monotonic() - self.loaded_at < _FRESH_S):
             return self._reload()
         for each in self.participants:
@@ -210,30 +118,30 @@ class _Commit:
                 each.workspace.last_list = each.handle.last_list if self.blind else each.workspace.last_list
         return None
 
-    def _prepare(self) -> _Request | None:
+    def _prepare(self) -> Request | None:
         for each in self.participants:
             if each.creates and each.view.metadata_location is not None:
                 raise TableExists(f"{each.handle.name} already exists")
         try:
-            parts = [_Part(each, each.view, each.operation.prepare(each.attempt())) for each in self.participants]
+            parts = [Part(each, each.view, each.operation.prepare(each.attempt())) for each in self.participants]
         except IcemetaError:
             if not self.blind:
                 raise
             # The version that we remembered may be so old that its files are gone.
             self._reload()
             return self._prepare()
-        changing = [part for part in parts if self._changes_table(part)]
-        if not changing:
+        changing = [self._changes_table(part) for part in parts]
+        if not any(changing):
             return None
-        return _Request([part for part in parts if part in changing or part.change.requires])
+        return Request([part for part, changes in zip(parts, changing, strict=True) if changes or part.change.requires])
 
-    def _changes_table(self, part: _Part) -> bool:
+    def _changes_table(self, part: Part) -> bool:
         base, updates = part.base.metadata, part.change.updates
         if part.participant.creates or part.change.snapshots:
             return True
         return apply(base, [], updates, now_ms=self.runtime.now_ms()) is not base
 
-    def _send(self, request: _Request) -> Exception | None:
+    def _send(self, request: Request) -> Exception | None:
         changes = [part.request(blind=self.blind) for part in request.parts]
         if self.runtime.monotonic() > self.deadline:
             raise self._too_late()
@@ -258,7 +166,7 @@ class _Commit:
                     part.participant.handle.refresh()
         return None
 
-    def _recover(self, failure: Exception) -> _Request | None:
+    def _recover(self, failure: Exception) -> Request | None:
         """Wait for the next attempt, find that an earlier one landed, or raise `failure`."""
         self.failures += 1
         log.info("%s: attempt %d did not succeed: %s", self.name, self.failures, failure)
@@ -288,23 +196,10 @@ class _Commit:
         self._sleep(wait_s - asked_s)
         return None
 
-    def _reload(self) -> _Request | None:
+    def _reload(self) -> Request | None:
         """Load every table, and return the earlier request that landed, if one did."""
         self.blind = False
-        patience = Backoff.for_status_checks(self.participants[0].view.metadata.properties) if self._doubts() else None
-        for failures in range(1, patience.num_retries + 2 if patience else 2):
-            try:
-                with self._in_catalog():
-                    for each in self.participants:
-                        each.reload()
-                break
-            except IcemetaError as error:
-                if patience is None or failures > patience.num_retries or isinstance(error, NoSuchTable):
-                    raise
-                wait_s = patience.wait_s(failures, self.runtime.random)
-                if not self._has_time(wait_s, patience):
-                    raise
-                self._sleep(wait_s)
+        self._load_patiently()
         self.loaded_at = self.runtime.monotonic()
         for request in self.requests:
             if request.verdict is None or request.in_doubt:
@@ -315,17 +210,34 @@ class _Commit:
                 each.handle.advance(each.handle.current, each.view)
         return landed
 
-    def _doubts(self) -> list[_Request]:
-        return [request for request in self.requests if request.in_doubt and request.verdict is not Verdict.LOST]
+    def _load_patiently(self) -> None:
+        for failures in count(1):
+            try:
+                with self._in_catalog():
+                    for each in self.participants:
+                        each.reload()
+                return
+            except IcemetaError as error:
+                if not self._doubts() or isinstance(error, NoSuchTable):
+                    raise
+                patience = Backoff.for_status_checks(self.participants[0].view.metadata.properties)
+                wait_s = patience.wait_s(failures, self.runtime.random)
+                if failures > patience.num_retries or not self._has_time(wait_s, patience):
+                    raise
+                self._sleep(wait_s)
 
-    def _may_clean_up(self, landed: _Request | None) -> bool:
+    def _doubts(self) -> list[Request]:
+        return [request for request in self.requests if request.may_have_landed]
+
+    def _may_clean_up(self, landed: Request | None) -> bool:
         if any(request.in_doubt or request.verdict is None for request in self.requests):
             return False
         # A snapshot that was seen only through its traces could be that of any attempt.
         return landed is None or self.failures < len(self.requests) or landed.is_stored
 
     def _give_up(self, error: Exception) -> Exception:
-        if doubts := self._doubts():
+        doubts = self._doubts()
+        if doubts and (any(request.in_doubt for request in doubts) or not isinstance(error, NoSuchTable)):
             return CommitUnknown(
                 f"{self.name}: the commit may or may not have happened ({error}). Its files were kept. Repeating it "
                 "now could store it twice: pass this error's token to Table.settle() first.",

@@ -9,11 +9,11 @@ from typing import Any, TypedDict
 
 from icemeta.errors import InvalidArgument
 from icemeta.runtime import Progress
-from icemeta.spec import Snapshot, TableMetadata
+from icemeta.spec import MAIN_BRANCH, Snapshot, TableMetadata
 from icemeta.spec import properties as known
 from icemeta.spec.properties import int_property
 
-MAIN = "main"
+MAIN = MAIN_BRANCH
 
 
 @dataclass(frozen=True, slots=True)

@@ -195,7 +195,7 @@ def _changed_state(base: TableMetadata, changed: TableMetadata) -> dict[str, str
 def _judge_state(expected: dict[str, str | None], metadata: TableMetadata) -> Verdict:
     found = _state(metadata)
     differing = [key for key, digest in expected.items() if found.get(key) != digest]
-    if not differing:
+    if expected and not differing:
         return Verdict.LANDED
     # A rival's schema has the id that ours would have had, and selecting it broke our assertion for good.
     if any(key.partition(":")[0] in _NUMBERED and expected[key] and key in found for key in differing):

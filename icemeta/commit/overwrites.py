@@ -142,7 +142,7 @@ class RewriteFiles(EditFiles):
             raise InvalidArgument(f"{both[0]} is both removed and added by the rewrite")
         self._seen = seen
         self._named = remove
-        self._pinned = sequence_number is not None
+        self._pinned = sequence_number
         self._add = [NewFiles(seen, self._data, sequence_number), NewFiles(seen, self._positions)]
         self._add_equality: dict[int | None, NewFiles] = {}
 
@@ -152,8 +152,7 @@ class RewriteFiles(EditFiles):
     def checks(self, attempt: Attempt) -> Sequence[Check]:
         from icemeta.commit.deltas import vector_checks
 
-        # Files that keep the old sequence number are still reached by the equality deletes that came after it.
-        deletes = [NoDeletesFor(self._named, ignore_equality=self._pinned)] if self._named.data_paths else []
+        deletes = [NoDeletesFor(self._named, self._pinned)] if self._named.data_paths else []
         return [*deletes, *vector_checks(self._positions)]
 
     def edit(self, attempt: Attempt, parent: Snapshot | None) -> Edit:

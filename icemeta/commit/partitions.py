@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from icemeta.commit.operation import Attempt
 from icemeta.commit.scopes import Scope, narrowed
+from icemeta.commit.summary import Partition
 from icemeta.expressions import Expression, all_of, any_of, bind, col
 from icemeta.manifests import EntryStatus, ManifestFile
 from icemeta.scan.deletes import partition_key
@@ -73,15 +74,22 @@ class InPartitions(Scope):
         groups: dict[Any, list[tuple[Any, ...]]] = {}
         for values in self._values:
             groups.setdefault(partition_key(0, tuple(values[place] for place, _ in shared)), []).append(values)
-        for key, members in groups.items() if rest else ():
-            terms = [[_rows_of(self._schema, each, values[place]) for place, each in rest] for values in members]
+        candidates: dict[Any, tuple[dict[ManifestFile, None], list[Partition]]] = {}
+        for found in Scope().search(attempt, manifests, statuses):
+            keys = list(_keys(found, shared))
+            if not rest:
+                yield from narrowed(found, (key in groups for key in keys))
+            for key, entry in zip(keys, found.entries, strict=True):
+                if rest and key in groups:
+                    holders, partitions = candidates.setdefault(key, ({}, []))
+                    holders[found.manifest] = None
+                    partitions.append((other.spec_id, entry.data_file.partition))
+        for key, (holders, partitions) in candidates.items():
+            terms = [[_rows_of(self._schema, each, values[place]) for place, each in rest] for values in groups[key]]
             exact = all(term is not None for row in terms for term in row)
-            where = any_of(all_of(term for term in row if term is not None) for row in terms)
-            for found in Scope(where=bind(where, self._schema)).search(attempt, manifests, statuses):
-                judged = found if exact else replace(found, whole=[False] * len(found.entries))
-                yield from narrowed(judged, (theirs == key for theirs in _keys(found, shared)))
-        for found in Scope().search(attempt, manifests, statuses) if not rest else ():
-            yield from narrowed(found, (theirs in groups for theirs in _keys(found, shared)))
+            where = bind(any_of(all_of(term for term in row if term is not None) for row in terms), self._schema)
+            for found in Scope(where=where, partitions=partitions).search(attempt, list(holders), statuses):
+                yield found if exact else replace(found, whole=[False] * len(found.entries))
 
 
 def _keys(found: "Found", shared: list[tuple[int, int]]) -> Iterator[Any]:

@@ -1,6 +1,6 @@
 """The parts of a table that an operation removes, or that it must have to itself."""
 
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Hashable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
@@ -44,7 +44,7 @@ class Scope:
         stats: bool = False,
     ) -> None:
         self._where, self._paths, self._partitions, self._stats = where, paths, partitions, stats
-        self._searched: dict[ManifestFile, Found | None] = {}
+        self._searched: dict[ManifestFile, list[Found]] = {}
 
     def __str__(self) -> str:
         return str(self._where) if self._where is not None else "the files concerned"
@@ -70,9 +70,11 @@ class Scope:
     def live(self, attempt: Attempt, manifests: Sequence[ManifestFile]) -> list["Found"]:
         """The live files in scope. A retry searches only the manifests that arrived meanwhile."""
         if new := [manifest for manifest in manifests if manifest not in self._searched]:
-            hits = {found.manifest: found for found in self.search(attempt, new, LIVE)}
-            self._searched.update({manifest: hits.get(manifest) for manifest in new})
-        return [found for manifest in manifests if (found := self._searched[manifest])]
+            hits: dict[ManifestFile, list[Found]] = {manifest: [] for manifest in new}
+            for found in self.search(attempt, new, LIVE):
+                hits[found.manifest].append(found)
+            self._searched |= hits
+        return [found for manifest in manifests for found in self._searched[manifest]]
 
 
 class Named(Scope):
@@ -83,6 +85,8 @@ class Named(Scope):
     ) -> None:
         self.data_paths = dict.fromkeys(data_paths)
         self.deletes = {identity(file): file for file in deletes}
+        # For a file that was named by its scan task: the deletes that the caller knew of.
+        self.planned_deletes: dict[str, set[Hashable]] = {}
         super().__init__(paths={*self.data_paths, *(file.file_path for file in self.deletes.values())}, stats=stats)
 
     def search(

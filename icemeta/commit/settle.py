@@ -2,10 +2,11 @@
 
 from icemeta.commit.appends import Append
 from icemeta.commit.handle import TableHandle
-from icemeta.commit.loop import Participant, run_commit
+from icemeta.commit.loop import run_commit
 from icemeta.commit.operation import Workspace
 from icemeta.commit.options import MAIN
 from icemeta.commit.outcomes import Verdict, decode_token
+from icemeta.commit.requests import Participant
 from icemeta.commit.snapshots import Target
 from icemeta.errors import CommitUnknown, InvalidArgument
 

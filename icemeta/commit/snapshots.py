@@ -12,7 +12,6 @@ from icemeta.errors import InvalidArgument, Unsupported, ValidationFailed
 from icemeta.manifests import ManifestFile, ManifestLayout, ManifestList, with_counts, write_manifest_list
 from icemeta.scan.listing import load_sources
 from icemeta.spec import AddSnapshot, SetSnapshotRef, Snapshot, SnapshotRef, TableMetadata, Update
-from icemeta.spec.properties import ENCRYPTION_KEY_ID
 from icemeta.storage import join
 
 
@@ -94,7 +93,7 @@ class SnapshotOperation(Operation):
 
     def prepare(self, attempt: Attempt) -> Change:
         metadata, workspace = attempt.metadata, attempt.workspace
-        if ENCRYPTION_KEY_ID in metadata.properties:
+        if metadata.is_encrypted:
             raise Unsupported("The table is encrypted (encryption.key-id), and icemeta would write it in the clear")
         parent = self.target.head(metadata)
         content = self.produce(attempt, parent)

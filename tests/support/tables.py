@@ -5,10 +5,11 @@ from random import Random
 
 from icemeta.api import Catalog, Table
 from icemeta.catalog.memory import MemoryCatalog
+from icemeta.commit import UpdateMetadata
 from icemeta.manifests import DataFile, FileContent, ManifestLayout, read_manifest
 from icemeta.runtime import Runtime
 from icemeta.scan.listing import load_sources, snapshot_manifests
-from icemeta.spec import LongType, NestedField, Schema, StringType, to_bytes
+from icemeta.spec import LongType, NestedField, RemoveSnapshots, Schema, StringType, to_bytes
 
 SCHEMA = Schema((NestedField(1, "id", LongType()), NestedField(2, "region", StringType())))
 
@@ -171,3 +172,13 @@ def fails(error, *, lands=False, then=None):
         raise error
 
     return step
+
+
+def expire_all_but_heads(table):
+    """Forget every snapshot that no ref points at, and leave the files."""
+
+    def updates(metadata):
+        heads = {ref.snapshot_id for ref in metadata.refs.values()}
+        return [RemoveSnapshots(tuple({each.snapshot_id for each in metadata.snapshots} - heads))]
+
+    table.commit(UpdateMetadata(updates))

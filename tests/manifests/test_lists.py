@@ -137,3 +137,16 @@ def test_list_cut_at_the_end_of_a_block_is_refused():
 def test_seal_keeps_its_stored_form():
     assert avro_parts(write([]))[2]["icemeta.list.v1"] == "0 0"
     assert avro_parts(write([row("a")]))[2]["icemeta.list.v1"].startswith("1 ")
+
+
+@pytest.mark.parametrize("foreign", [False, True])
+def test_rows_added_to_an_older_list_are_found_only_if_the_rest_is_the_same(foreign):
+    def listed(*names):
+        data = write([row(name) for name in names])
+        return parse(avro_file(*avro_parts(data)[:2], sync_interval=900) if foreign else data)
+
+    older = listed(*range(600))
+    assert [added.manifest_path for added in listed("a", "b", *range(600)).added_to(older)] == ["a.avro", "b.avro"]
+    assert listed(*range(600)).added_to(older) == []
+    assert listed("a", *range(300), "b", *range(301, 600)).added_to(older) is None
+    assert listed(*range(1, 600)).added_to(older) is None

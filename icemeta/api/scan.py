@@ -65,11 +65,12 @@ class Scan:
         return pa.concat_tables(parts or [with_tasks(columns.empty(), [])])
 
     def explain(self) -> ScanReport:
-        """Plan, and tell how many manifests and files each step skipped."""
-        report = ScanReport(self.snapshot.snapshot_id if self.snapshot else None, str(self.filter))
-        for _ in self._plan(report=report):
-            pass
-        return report
+        """Tell how many manifests and files each step of planning skips."""
+        from icemeta.scan.planning import explain
+
+        return explain(
+            self._metadata, self._storage, self.snapshot, self.filter, executor=self._executor, progress=self._progress
+        )
 
     def to_batches(self) -> "Iterator[pa.RecordBatch]":
         """The matching rows with deletes applied, a batch at a time."""
@@ -108,9 +109,7 @@ class Scan:
         snapshot, _ = choose_snapshot(self._metadata, ref=start)
         return snapshot.snapshot_id if snapshot else None
 
-    def _plan(
-        self, *, stats: bool = False, columns: tuple[str, ...] = (), report: ScanReport | None = None
-    ) -> "Iterator[Batch]":
+    def _plan(self, *, stats: bool = False, columns: tuple[str, ...] = ()) -> "Iterator[Batch]":
         from icemeta.scan.planning import plan_batches
 
         return plan_batches(
@@ -122,5 +121,4 @@ class Scan:
             columns=columns,
             executor=self._executor,
             progress=self._progress,
-            report=report,
         )

@@ -13,7 +13,7 @@ from decimal import Decimal
 from enum import Enum
 from functools import reduce
 from math import isinf
-from typing import Any, TypeAlias, TypeVar
+from typing import Any, NoReturn, TypeAlias, TypeVar
 from uuid import UUID
 
 from icemeta.errors import InvalidArgument
@@ -225,6 +225,11 @@ class Column:
 
     def __ge__(self, value: Any) -> Expression:
         return self._compare(Op.GT_EQ, value)
+
+    def __and__(self, other: Any) -> NoReturn:
+        raise InvalidArgument(f"& and | bind tighter than comparisons, so write ({self} == 1) & (...) in parentheses.")
+
+    __or__ = __rand__ = __ror__ = __and__
 
     def between(self, low: Any, high: Any) -> Expression:
         """Both ends are included."""

@@ -65,6 +65,24 @@ def plan_batches(
         yield Batch(make_tasks(selected, index), selected)
 
 
+def explain(
+    metadata: TableMetadata,
+    storage: Storage,
+    snapshot: Snapshot | None,
+    where: Bound,
+    *,
+    executor: Executor | None = None,
+    progress: Progress | None = None,
+) -> ScanReport:
+    """What planning would skip and keep, without the cost of making tasks."""
+    report = ScanReport(snapshot.snapshot_id if snapshot else None, str(where))
+    manifests = sorted(snapshot_manifests(storage, snapshot), key=attrgetter("content"))
+    find = partial(search, metadata, storage, where=where, executor=executor, progress=progress, report=report)
+    for _ in find(manifests, Wanted(entries=False)):
+        pass
+    return report
+
+
 def make_tasks(selected: Selected, index: DeleteIndex) -> list[FileScanTask]:
     entries = selected.entries
     columns = {

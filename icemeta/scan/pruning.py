@@ -129,7 +129,7 @@ class Pruner:
         return _on_partitions(self._inclusive, files)
 
     def may_match(self, files: pa.Table, usable: Callable[[int], Mask] | None = None) -> Mask:
-        """`usable` tells, for a field id, the files whose statistics for it count."""
+        """For delete files, `usable` tells for a field id the files whose statistics for it count."""
         ranges = cache(lambda field_id: self._statistics[field_id].ranges(files))
         every, none = _constants(files.num_rows)
 
@@ -141,7 +141,7 @@ class Pruner:
             return _on_partitions(leaf.inclusive, files) & fold(leaf.today, by_statistics, every, none)
 
         may = self._over_leaves(by_both, every, none)
-        return may & (files["record_count"].to_numpy() != 0) if self._leaves else may
+        return may & (files["record_count"].to_numpy() != 0) if self._leaves and usable is None else may
 
     def must_match(self, files: pa.Table, *, by_statistics: bool = True) -> Mask:
         ranges = cache(lambda field_id: self._statistics[field_id].ranges(files))

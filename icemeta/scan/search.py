@@ -155,7 +155,7 @@ def search(
 
 
 def _larger_batches(manifests: Sequence[ManifestFile]) -> Iterator[list[ManifestFile]]:
-    """A search that decodes few columns has memory to spare, and longer arrays make threads wait less for each other."""
+    """Decoding few columns leaves memory to spare, and longer arrays make threads wait less for each other."""
     limit = min(_LARGER_BATCH_BYTES, sum(manifest.manifest_length for manifest in manifests) // (2 * _THREADS))
     for _, alike in groupby(batches(manifests), lambda batch: (batch[0].partition_spec_id, batch[0].content)):
         for group in pack_stream(alike, limit, lambda batch: sum(manifest.manifest_length for manifest in batch)):

@@ -1,8 +1,9 @@
 """Choosing entries from one batch of manifests: the unit of work that threads and executors get."""
 
-from collections.abc import Callable, Hashable, Sequence
-from dataclasses import dataclass, field
-from functools import cache
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cache, partial
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -13,12 +14,13 @@ from icemeta.expressions import Bound
 from icemeta.expressions.rows import Mask, to_mask
 from icemeta.manifests import EntryStatus, ManifestContent, ManifestEntry, ManifestFile, ManifestLayout, ManifestSource
 from icemeta.manifests.columns import LocatedEntries
-from icemeta.manifests.reading import open_manifest
+from icemeta.manifests.reading import open_manifest, read_manifest
 from icemeta.scan.cache import COLUMN_CACHE
 from icemeta.scan.deletes import partition_key
 from icemeta.scan.listing import load_sources
 from icemeta.scan.pruning import Pruner, partition_column
 from icemeta.scan.report import Counts
+from icemeta.spec import UnknownType, VoidTransform
 from icemeta.spec.arrow import to_internal_list
 from icemeta.storage import Storage
 
@@ -66,30 +68,12 @@ class Selection:
 
 
 def select(task: Selection) -> Selected:
-    result = Selected(task.manifests, Counts(manifests_read=len(task.manifests)))
-    names, pruner, wanted = _deciding_columns(task), task.pruner, task.wanted
-    # Other searches serve commits and maintenance, which must notice a manifest that has gone bad.
-    cacheable = bool(pruner.columns) and task.paths is None
-    shape = " ".join([*names, *(str(field.type) for field in task.layout.partition_type.fields)])
-    located, sources = None, []
-    known = COLUMN_CACHE.get(task.storage, task.manifests, shape) if cacheable else None
-    if known is None:
-        sources = list(load_sources(task.storage, task.manifests))
-        known = COLUMN_CACHE.get(task.storage, task.manifests, shape, sources) if cacheable else None
-    if known is None:
-        if task.paths is not None and len(task.paths) <= _PATHS_SEARCHED_AS_BYTES:
-            needles = task.paths.cast(pa.binary()).to_pylist()
-            sources = [source for source in sources if _may_mention(source, needles)]
-            result.manifests = [source.listed for source in sources]
-            if not sources:
-                return result
-        located = LocatedEntries(sources, task.layout)
-        known = located.raw_columns(names), np.bincount(located.manifest_index, minlength=len(sources))
-        if cacheable:
-            COLUMN_CACHE.put(task.storage, sources, shape, known[0], known[1].tolist())
-    table, sizes = known
-
-    rows = _choose(task, table, result.counts)
+    batch, pruner, wanted = _Batch(task), task.pruner, task.wanted
+    result = Selected(batch.manifests, Counts(manifests_read=len(task.manifests)))
+    if not batch.manifests:
+        return result
+    table, sizes = batch.deciding_columns()
+    rows = _choose(task, batch, table, result.counts)
     if not len(rows):
         return result
     starts = np.cumsum(sizes) - sizes
@@ -100,18 +84,78 @@ def select(task: Selection) -> Selected:
         result.whole = pruner.must_match(chosen, by_statistics=task.layout.content == ManifestContent.DATA).tolist()
     if wanted.residuals:
         result.residuals = pruner.residuals(chosen)
-    if located is None and (wanted.entries or wanted.columns):
-        hit, among_hit = np.unique(result.manifest_index, return_inverse=True)
-        again = [sources[i] for i in hit] if sources else load_sources(task.storage, (task.manifests[i] for i in hit))
-        located = LocatedEntries(list(again), task.layout)
-        rows = (np.cumsum(sizes[hit]) - sizes[hit])[among_hit] + result.positions
-    if located is not None and wanted.entries:
-        result.entries = located.entries(rows, stats=wanted.stats)
-    if located is not None and wanted.columns:
-        own = {partition_column(field.field_id) for field in task.layout.partition_type.fields}
-        present = [name for name in wanted.columns if name in own or not name.startswith("partition.")]
-        result.columns = located.columns(present, rows)
+    if wanted.entries or wanted.columns:
+        located, places = batch.locate(result.manifest_index, result.positions)
+        if wanted.entries:
+            result.entries = located.entries(places, stats=wanted.stats)
+        if wanted.columns:
+            own = {partition_column(field.field_id) for field in task.layout.partition_type.fields}
+            present = [name for name in wanted.columns if name in own or not name.startswith("partition.")]
+            result.columns = located.columns(present, places)
+    if wanted.entries and (stored := batch.untyped_partitions) is not None:
+        result.entries = [
+            replace(entry, data_file=replace(entry.data_file, partition=stored[row]))
+            for entry, row in zip(result.entries, rows.tolist(), strict=True)
+        ]
     return result
+
+
+class _Batch:
+    """The manifests of one task, read and located only as far as the cache leaves it necessary."""
+
+    def __init__(self, task: Selection) -> None:
+        self._task, self.manifests = task, task.manifests
+        self._loaded: list[ManifestSource] | None = None
+        self._located: LocatedEntries | None = None
+        if task.paths is not None and len(task.paths) <= _PATHS_SEARCHED_AS_BYTES:
+            needles = task.paths.cast(pa.binary()).to_pylist()
+            self._loaded = [source for source in self._sources() if _may_mention(source, needles)]
+            self.manifests = [source.listed for source in self._loaded]
+        # A column cannot hold what an unknown transform made, yet deletes are still scoped by it (spec: Scan Planning).
+        self.untyped_partitions: list[tuple[Any, ...]] | None = None
+        fields = zip(task.layout.spec.fields, task.layout.partition_type.fields, strict=True)
+        if any(typed.type == UnknownType() and own.transform != VoidTransform() for own, typed in fields):
+            entries = (entry for source in self._sources() for entry in read_manifest(source, task.layout))
+            self.untyped_partitions = [entry.data_file.partition for entry in entries]
+
+    def _sources(self) -> list[ManifestSource]:
+        if self._loaded is None:
+            self._loaded = list(load_sources(self._task.storage, self.manifests))
+        return self._loaded
+
+    def deciding_columns(self) -> tuple[pa.Table, Rows]:
+        """The raw columns that the search tests, and each manifest's number of entries."""
+        task, names = self._task, _deciding_columns(self._task)
+        # Other searches serve commits and maintenance, which must notice a manifest that has gone bad.
+        cacheable = bool(task.pruner.columns) and task.paths is None
+        shape = " ".join([*names, *(str(field.type) for field in task.layout.partition_type.fields)])
+        get = partial(COLUMN_CACHE.get, task.storage, self.manifests, shape)
+        if cacheable and (known := get() or get(self._sources())):
+            return known
+        self._located = LocatedEntries(self._sources(), task.layout)
+        table, sizes = self._located.raw_columns(names), np.diff(self._located.starts)
+        if cacheable:
+            COLUMN_CACHE.put(task.storage, self._sources(), shape, table, sizes.tolist())
+        return table, sizes
+
+    def locate(self, manifest_index: Rows, positions: Rows) -> tuple[LocatedEntries, Rows]:
+        """Located entries that include these, and their rows among them."""
+        located = self._located
+        if located is None:
+            hit, manifest_index = np.unique(manifest_index, return_inverse=True)
+            if self._loaded is None:
+                sources = list(load_sources(self._task.storage, (self.manifests[index] for index in hit)))
+            else:
+                sources = [self._loaded[index] for index in hit]
+            located = LocatedEntries(sources, self._task.layout)
+        return located, located.starts[manifest_index] + positions
+
+    def partitions(self, table: pa.Table) -> Iterable[tuple[Any, ...]]:
+        if self.untyped_partitions is not None:
+            return self.untyped_partitions
+        fields = self._task.layout.partition_type.fields
+        columns = [to_internal_list(one.type, table[partition_column(one.field_id)]) for one in fields]
+        return zip(*columns, strict=True) if columns else [()] * table.num_rows
 
 
 def _deciding_columns(task: Selection) -> list[str]:
@@ -134,12 +178,13 @@ def _may_mention(source: ManifestSource, needles: list[bytes]) -> bool:
     return any(needle in records for _, records in container.inflated() for needle in needles)
 
 
-def _choose(task: Selection, table: pa.Table, counts: Counts) -> Rows:
+def _choose(task: Selection, batch: _Batch, table: pa.Table, counts: Counts) -> Rows:
     keep: Mask = np.array([status in task.statuses for status in EntryStatus])[table["status"].to_numpy()]
     if task.paths is not None:
         keep &= to_mask(pc.is_in(table["file_path"], value_set=task.paths))
     if task.partitions is not None:
-        keep &= _in_partitions(task.partitions, task.layout, table)
+        keys = (partition_key(task.layout.spec.spec_id, partition) for partition in batch.partitions(table))
+        keep &= np.array([key in task.partitions for key in keys], bool)
     seen = int(np.count_nonzero(keep))
     keep &= task.pruner.partitions_may_match(table)
     in_partition = int(np.count_nonzero(keep))
@@ -151,13 +196,6 @@ def _choose(task: Selection, table: pa.Table, counts: Counts) -> Rows:
     counts.files_skipped_by_statistics = in_partition - len(rows)
     counts.files_planned = len(rows)
     return rows
-
-
-def _in_partitions(keys: frozenset[Hashable], layout: ManifestLayout, table: pa.Table) -> Mask:
-    fields, spec_id = layout.partition_type.fields, layout.spec.spec_id
-    columns = [to_internal_list(one.type, table[partition_column(one.field_id)].combine_chunks()) for one in fields]
-    partitions = zip(*columns, strict=True) if columns else [()] * table.num_rows
-    return np.array([partition_key(spec_id, partition) in keys for partition in partitions], bool)
 
 
 def _equality_keys(table: pa.Table) -> Callable[[int], Mask]:

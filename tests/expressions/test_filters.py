@@ -133,6 +133,7 @@ def test_a_mistake_is_named_and_pointed_at(text, message, offset):
     [
         lambda: col("id") == 1 and col("id") == 2,
         lambda: 1 < col("id") < 5,
+        lambda: col("id") == 1 & col("id") == 2,
         lambda: col("id") == None,  # noqa: E711
         lambda: (col("id") == 1) & True,
         lambda: col("name").isin("abc"),

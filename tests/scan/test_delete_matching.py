@@ -43,6 +43,16 @@ def test_nan_is_one_partition_and_the_zeros_are_two():
     assert lake.deletes() == {"nan": ["for nan"], "0.0": [], "-0.0": ["for -0"]}
 
 
+def test_an_unknown_transform_prunes_nothing_but_still_scopes_deletes():
+    lake = Lake(SCHEMA, spec_of(("p", "bucket[4]", 1)))
+    lake.commit([lake.file("one", 1), lake.file("two", 2)])
+    lake.commit([lake.equality_delete("eq", 2)])
+    lake.change(partition_specs=(spec_of(("p", "zorder", 1)),))
+    assert lake.deletes() == lake.deletes("id = 5") == lake.deletes("id = 6") == {"one": [], "two": ["eq"]}
+    assert lake.inspect.files()["partition"].to_pylist() == [{"p": None}] * 3
+    assert sum(lake.inspect.partitions()["file_count"].to_pylist()) == 2
+
+
 def test_a_position_delete_names_one_file_by_reference_or_equal_bounds_but_never_by_a_range():
     lake = Lake(SCHEMA)
     lake.commit([lake.file(path) for path in "abz"])

@@ -250,6 +250,27 @@ def test_the_cache_never_mistakes_another_storages_file_of_the_same_name():
         assert lake.paths("id = 15") == (["f"] if low else [])
 
 
+def test_a_table_opened_again_finds_its_columns_in_the_cache():
+    lake = two_regions()
+    assert lake.paths("id = 25") == ["us"]
+    size, lake.storage = COLUMN_CACHE.size, pickle.loads(pickle.dumps(lake.storage))
+    assert (lake.paths("id = 15"), COLUMN_CACHE.size) == (["eu2"], size)
+
+
+def test_null_tests_work_on_columns_without_an_order():
+    lake = Lake(schema_of(s=NESTED, v="variant", g="geometry", u="unknown"), version=3)
+    lake.commit([lake.file("f", more={"null_value_counts": {3: 0}, "lower_bounds": {2: b"?", 3: bytes(16)}})])
+    assert lake.paths("s IS NULL AND v IS NOT NULL AND u IS NULL") == ["f"]
+    assert lake.paths("g IS NULL") == []
+    assert lake.inspect.files()["readable_metrics"][0].as_py()["g"]["lower_bound"] == bytes(16)
+
+
+def test_a_dropped_partition_source_still_plans_and_travels():
+    lake = two_regions()
+    lake.evolve(schema_of(1, id="long"))
+    assert lake.paths("id = 25") == lake.paths("region = 'us'", snapshot_id=2) == ["us"]
+
+
 def test_the_cache_stays_within_its_bound(monkeypatch):
     monkeypatch.setattr(COLUMN_CACHE, "max_bytes", 5000)
     for _ in range(10):

@@ -85,12 +85,13 @@ class VersionFolder:
         for _ in range(_LISTING_ATTEMPTS):
             self._looks_before_listing = 0
             names = set(self._storage.list_names(self.folder, ("v", "0")))
+            if not any(map(_NUMBERED.fullmatch, names)):
+                # Another catalog's numbers need not start with a zero.
+                names = set(self._storage.list_names(self.folder))
             # A listing is no snapshot: it can miss both a new version and the old one deleted meanwhile. The hint is
             # written before anything is deleted, so reading it afterwards shows that.
             hint = self._hint()
             versions = [int(match[1]) for match in map(_NUMBERED.fullmatch, names) if match]
-            if not versions and not hint and "version-hint.text" not in names:
-                names.update(self._storage.list_names(self.folder))
             if hint and not _NUMBER.fullmatch(hint) and (named := self._named_by(hint)):
                 return named
             if foreign := _foreign_files(names, bool(versions)):

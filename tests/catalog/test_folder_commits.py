@@ -71,6 +71,11 @@ def test_a_lost_newest_version_is_no_silent_rollback(writer, folder):
         writer.load(NAME)
 
 
+def test_a_table_created_while_its_folder_is_listed_is_not_taken_for_another_catalogs(writer, rival, storage):
+    storage.after["list_names"] = lambda: storage.before.update(list_names=lambda: new_table(rival))
+    assert writer.load(NAME).metadata_location.endswith("/v1.metadata.json")
+
+
 def test_a_lost_race_is_applied_again_unless_a_requirement_fails(writer, rival, storage):
     new_table(writer)
     storage.before["create"] = appending(rival, 1)

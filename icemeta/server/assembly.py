@@ -31,6 +31,8 @@ def create_app(
     if catalog is None:
         if folder is None:
             raise InvalidArgument("The server needs a local folder as its --warehouse, or else a --catalog")
+        if "?" in folder:
+            raise InvalidArgument(f"A SQLite URI cannot name a file in {folder}, which has a '?'. Pass a --catalog.")
         catalog = "sqlite:///" + os.path.join(folder, "catalog.db")
     backend = connect(catalog, properties, runtime)
     try:

@@ -219,8 +219,7 @@ def _table_answer(table: LoadedTable, snapshots: str = "all") -> Answer:
     metadata = _metadata_json(table.metadata, snapshots)
     if table.metadata_location is None:
         return ok({"metadata": metadata})
-    config = {"config": {wire.READ_ONLY: table.read_only}} if table.read_only else {}
-    answer = ok({"metadata-location": table.metadata_location, "metadata": metadata, **config})
+    answer = ok({"metadata-location": table.metadata_location, "metadata": metadata})
     return replace(answer, headers={"ETag": _etag(table, snapshots)})
 
 

@@ -4,8 +4,7 @@ from collections.abc import Iterator
 
 from icemeta.catalog.protocol import CatalogBackend, LoadedTable, TableName
 from icemeta.errors import IcemetaError
-from icemeta.manifests import ManifestLayout, read_manifest
-from icemeta.scan.listing import load_sources, snapshot_manifests
+from icemeta.maintenance.reachable import Workers, live_paths, manifests_of
 from icemeta.server.messages import log
 from icemeta.server.warehouse import Warehouse
 from icemeta.spec.properties import bool_property
@@ -24,7 +23,8 @@ def purge(catalog: CatalogBackend, name: TableName, warehouse: Warehouse) -> Non
         if any(is_within(other, folder) or is_within(folder, other) for other in _folders(catalog, ())):
             log.warning("%r was dropped, and its files kept: another table shares its folder", str(name))
             return
-        for location in list(_reachable(table)):
+        # All are found before any is deleted, so that a damaged table keeps its files.
+        for location in dict.fromkeys(_reachable(table)):
             if warehouse.holds(location) and is_within(real_location(location), folder):
                 warehouse.delete(location)
     except IcemetaError as error:
@@ -40,13 +40,10 @@ def _folders(catalog: CatalogBackend, parent: tuple[str, ...]) -> Iterator[str]:
 
 def _reachable(table: LoadedTable) -> Iterator[str]:
     metadata, storage = table.metadata, table.storage
-    manifests = {
-        one.manifest_path: one for snapshot in metadata.snapshots for one in snapshot_manifests(storage, snapshot)
-    }
-    for source in load_sources(storage, list(manifests.values())):
-        layout = ManifestLayout.for_table(metadata, source.listed.partition_spec_id, source.listed.content)
-        yield from (entry.data_file.file_path for entry in read_manifest(source, layout))
-    yield from manifests
+    manifests = manifests_of(metadata, storage, metadata.snapshots, Workers())
+    for _, paths in live_paths(metadata, storage, manifests, Workers()):
+        yield from paths
+    yield from (manifest.manifest_path for manifest in manifests)
     yield from (snapshot.manifest_list for snapshot in metadata.snapshots if snapshot.manifest_list)
     yield from (file.statistics_path for file in metadata.statistics)
     yield from (file.statistics_path for file in metadata.partition_statistics)

@@ -31,7 +31,12 @@ def test_it_serves_until_interrupted_and_keeps_its_catalog_in_the_warehouse(tmp_
 
 @pytest.mark.parametrize(
     ("arguments", "message"),
-    [([], "--warehouse"), (["--catalog", "./folder"], "SQL catalog"), (["--host", "lake.invalid"], "needs a token")],
+    [
+        ([], "--warehouse"),
+        (["--warehouse", "a?b"], "has a '?'"),
+        (["--catalog", "./folder"], "SQL catalog"),
+        (["--host", "lake.invalid"], "needs a token"),
+    ],
 )
 def test_it_says_what_it_lacks(tmp_path, monkeypatch, arguments, message):
     monkeypatch.chdir(tmp_path)

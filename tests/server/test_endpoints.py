@@ -5,6 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from icemeta.errors import CatalogError, CommitUnknown, StorageError
+from icemeta.server import create_app
 from tests.support.rest import plain_http
 from tests.support.rest_tour import SCHEMA, TABLE, TABLES, append, change, create_table, set_properties, tour
 
@@ -134,3 +135,17 @@ def test_a_failure_inside_the_server_is_never_a_refusal_and_tells_no_secret(serv
     assert (reply.status_code, reply.json()["error"]["type"]) == (500, "CommitStateUnknownException")
     assert "failed" in caplog.text
     assert "hunter2" not in reply.text + caplog.text
+
+
+def test_a_schema_nested_past_the_limit_is_a_bad_request(http):
+    nested = "long"
+    for depth in range(300):
+        nested = {"type": "list", "element-id": depth + 2, "element": nested, "element-required": False}
+    schema = {"type": "struct", "fields": [{"id": 1, "name": "deep", "type": nested, "required": False}]}
+    assert create_table(http, schema=schema).status_code == 400
+
+
+@pytest.mark.parametrize("name", ["a b", "a%20b", "a@b#é"])
+def test_the_default_database_lies_in_the_warehouse_whatever_its_name(tmp_path, name):
+    create_app(tmp_path / name).catalog.close()
+    assert [path for path in tmp_path.rglob("*") if path.is_file()] == [tmp_path / name / "catalog.db"]

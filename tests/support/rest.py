@@ -39,6 +39,10 @@ def is_commit(request):
     return request.method == "POST" and parts[-2] in (b"tables", b"transactions") and parts[-1] != b"rename"
 
 
+class BrokenFault(BaseException):
+    """Not an `Exception`: a commit would take that for a lost reply, and the test would pass without its fault."""
+
+
 class FaultyTransport(httpx.BaseTransport):
     """Records requests, and hands each of the next commits to one fault: `fault(request, deliver) -> Response`."""
 
@@ -64,7 +68,12 @@ class FaultyTransport(httpx.BaseTransport):
         with self._lock:
             self.requests.append(request)
             fault = self._faults.popleft()[1] if self._faults and self._faults[0][0](request) else None
-        return fault(request, self.deliver) if fault else self.deliver(request)
+        try:
+            return fault(request, self.deliver) if fault else self.deliver(request)
+        except httpx.TransportError:
+            raise
+        except Exception as error:
+            raise BrokenFault(error) from error
 
     def deliver(self, request):
         time.sleep(self._latency_s)

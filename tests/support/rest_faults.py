@@ -6,7 +6,6 @@ A subclass supplies the fixtures `lake` (from `open_lake`) and `read_ids` (a tab
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
-from datetime import timedelta
 from uuid import uuid4
 
 import httpx
@@ -17,6 +16,7 @@ import icemeta
 from icemeta.data.writer import write_data_files
 from icemeta.errors import CommitConflict, CommitUnknown, InvalidUpdate
 from icemeta.runtime import SYSTEM, Runtime
+from icemeta.spec import RemoveSnapshots
 from tests.support.rest import (
     NO_WAITING,
     Delayed,
@@ -162,7 +162,8 @@ class CommitsUnderFaults:
             for number in range(later):
                 rival.append(rows(2 + number))
             rival.rewrite_manifests()
-            rival.expire_snapshots(older_than=timedelta(0), retain_last=1)
+            expired = tuple(snapshot.snapshot_id for snapshot in rival.snapshots())[:-1]
+            lake.catalog.backend.commit(rival.name, [], [RemoveSnapshots(expired)])
             assert len(rival.refresh().snapshots()) == 1
 
         network.inject(lands_but(answer, then=bury))
@@ -258,7 +259,7 @@ class CommitsUnderFaults:
             scan = compactor.scan(snapshot_id=snapshot_id)
             small = [task.file for task in scan.plan_files()]
             merged = write_data_files(compactor.metadata, compactor.storage, scan.to_arrow())
-            compactor.rewrite_files(remove=small, add=merged, from_snapshot=snapshot_id)
+            compactor.rewrite_files(remove=small, add=merged, read_snapshot=snapshot_id)
             compactor.rewrite_manifests()
 
         with ThreadPoolExecutor(8) as pool:

@@ -38,7 +38,6 @@ class TableAccess:
         vended = [(_spelling(member(one, "prefix", str)), wire.settings(one, "config")) for one in credentials]
         vended.sort(key=lambda pair: -len(pair[0]))
         choices = [(prefix, _overlay(config, settings)) for prefix, settings in [*vended, ("", {})]]
-        self.read_only = config.get(wire.READ_ONLY)
         self.token = check_header(config.get("token", ""), "'token'") or None
         # A 304 brings no new credentials, which is only safe if we can tell when these run out.
         self.outlasts_not_modified = all(

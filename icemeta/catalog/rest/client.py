@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 
 import httpx
 
+from icemeta.catalog.metadata_files import copy_warning
 from icemeta.catalog.protocol import LoadedTable, Namespace, NamespaceChanges, TableChange, TableDefinition, TableName
 from icemeta.catalog.rest import wire
 from icemeta.catalog.rest.access import TableAccess
@@ -20,7 +21,7 @@ from icemeta.catalog.rest.wire import Endpoint, member
 from icemeta.errors import CatalogError, IcemetaError
 from icemeta.runtime import SYSTEM, Runtime
 from icemeta.spec import Requirement, TableMetadata, Update
-from icemeta.storage import open_storage
+from icemeta.storage import is_within, open_storage
 
 T = TypeVar("T")
 
@@ -183,7 +184,10 @@ class RestCatalog:
         self, name: TableName, version: Version, location: str | None, access: TableAccess, etag: str | None
     ) -> LoadedTable:
         table = LoadedTable(
-            version.metadata, location, open_storage(self.properties, credentials=access), access.read_only
+            version.metadata,
+            location,
+            open_storage(self.properties, credentials=access),
+            _read_only(version.metadata, location),
         )
         with self._lock:
             self._seen[name] = _Seen(table, version, access, etag if etag and etag.isascii() else None)
@@ -195,3 +199,10 @@ class RestCatalog:
     def _forget(self, name: TableName) -> None:
         with self._lock:
             self._seen.pop(name, None)
+
+
+def _read_only(metadata: TableMetadata, location: str | None) -> str | None:
+    """Catalogs lay out a table's folder as they like, so only a file outside it marks a registered copy."""
+    if not location or is_within(location, metadata.location):
+        return None
+    return copy_warning(metadata, location, metadata.metadata_folder())

@@ -15,8 +15,6 @@ IDEMPOTENCY_KEY = "Idempotency-Key"
 # Ours. Each reply of our server marks a point in its memory of keys, and a resend returns the last mark that came
 # before the first send. The server can then tell a key that never arrived from one that it may have forgotten.
 KEY_MARK = "X-Icemeta-Key-Mark"
-# Ours, in a table's config: why no file may be written or deleted for this table.
-READ_ONLY = "icemeta.read-only"
 
 
 class Endpoint(Enum):

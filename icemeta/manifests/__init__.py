@@ -3,6 +3,7 @@
 The modules that need NumPy, Arrow or pyroaring (`columns`, `merge`, `cluster`, `bulk`, `puffin`) are imported by name.
 """
 
+from icemeta.manifests.adding import write_added_files
 from icemeta.manifests.encoding import conform
 from icemeta.manifests.entries import (
     DataFile,
@@ -52,6 +53,7 @@ __all__ = [
     "read_manifest",
     "summarize",
     "with_counts",
+    "write_added_files",
     "write_manifest",
     "write_manifest_list",
     "write_manifests",

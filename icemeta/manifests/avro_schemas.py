@@ -43,18 +43,12 @@ def avro_name(name: str) -> str:
     return f"_{escaped}" if not escaped or escaped[0].isdigit() else escaped
 
 
-def decimal_width(precision: int) -> int:
-    """The fewest bytes that hold every decimal of this many digits."""
-    largest: int = 10**precision - 1
-    return largest.bit_length() // 8 + 1
-
-
 def avro_type(kind: IcebergType) -> AvroType:
     if isinstance(kind, DecimalType):
         return {
             "type": "fixed",
             "name": f"decimal_{kind.precision}_{kind.scale}",
-            "size": decimal_width(kind.precision),
+            "size": kind.byte_width,
             "logicalType": "decimal",
             "precision": kind.precision,
             "scale": kind.scale,

@@ -1,6 +1,9 @@
 """An Arrow table of file facts, brought to one column for each field of a data file and checked."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
+from itertools import chain
+from operator import attrgetter
+from types import NoneType
 from typing import Any
 
 import numpy as np
@@ -8,13 +11,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from icemeta.avro.vectors import Ints, Mask, from_arrow, to_arrow
-from icemeta.errors import InvalidArgument
+from icemeta.errors import IcemetaError, InvalidArgument
 from icemeta.manifests.avro_schemas import BOUND_MAPS, COUNT_MAPS
 from icemeta.manifests.encoding import EntryEncoder
-from icemeta.manifests.entries import DataFile, EntryStatus, ManifestEntry
+from icemeta.manifests.entries import DataFile, EntryStatus, FileContent, ManifestEntry
 from icemeta.manifests.layout import ManifestLayout
+from icemeta.manifests.partitions import partition_encoder
 from icemeta.manifests.writing import encode_checked
-from icemeta.spec.arrow import arrow_to_bounds, type_to_arrow
+from icemeta.spec.arrow import arrow_to_bounds, from_internal_list, type_to_arrow
 
 _PLAIN = {
     **dict.fromkeys(("file_path", "file_format", "referenced_data_file"), pa.string()),
@@ -28,6 +32,8 @@ _MAPS = {
     **dict.fromkeys(COUNT_MAPS, pa.map_(pa.int32(), pa.int64())),
     **dict.fromkeys(BOUND_MAPS, pa.map_(pa.int32(), pa.binary())),
 }
+_PYTHON_TYPES = {pa.string(): str, pa.binary(): bytes, pa.int32(): int, pa.int64(): int}
+_FILES_PER_CHUNK = 10_000
 _REQUIRED = ("file_path", "record_count", "file_size_in_bytes")
 _DEFAULTS = {"file_format": "PARQUET", "content": 0}
 # They tell how a file came into the table that it was read from. The commit that adds it assigns them anew.
@@ -76,6 +82,45 @@ def checked_columns(facts: pa.Table, layout: ManifestLayout) -> dict[str, pa.Arr
         _check_items(columns, name)
     _check_rules(columns, layout)
     return columns
+
+
+def facts_of(files: Sequence[DataFile], layout: ManifestLayout) -> pa.Table | None:
+    """The files as a table, or None if a value is unusual or wrong, which is then for the plain writer to judge."""
+    try:
+        chunks = [files[start : start + _FILES_PER_CHUNK] for start in range(0, len(files), _FILES_PER_CHUNK)]
+        return pa.concat_tables([_table_of(chunk, layout) for chunk in chunks])
+    except (pa.ArrowException, IcemetaError, TypeError, ValueError, OverflowError, AttributeError):
+        return None
+
+
+def _table_of(files: Sequence[DataFile], layout: ManifestLayout) -> pa.Table:
+    def require(values: Iterable[Any], *kinds: type) -> None:
+        # Arrow would take text for bytes and 1.0 for 1.
+        if not set(map(type, values)).issubset(kinds):
+            raise TypeError
+
+    require(files, DataFile)
+    columns = {}
+    for name, kind in (_PLAIN | _MAPS).items():
+        values = list(map(attrgetter(name), files))
+        if name in _MAPS:
+            require(chain.from_iterable(filter(None, values)), int)
+            require(chain.from_iterable(map(dict.values, filter(None, values))), _PYTHON_TYPES[kind.item_type])
+        elif _is_list(kind):
+            require(chain.from_iterable(filter(None, values)), int)
+        elif name == "content":
+            require(values, FileContent)
+        else:
+            require(values, _PYTHON_TYPES[kind], *([] if name in _DEFAULTS else [NoneType]))
+        columns[name] = pa.array(values, kind)
+    partitions = [file.partition for file in files]
+    require(partitions, tuple)
+    for field, stored in zip(layout.partition_type.fields, zip(*partitions, strict=True), strict=True):
+        encode = partition_encoder(field.type)
+        for _, value in {(type(value), value) for value in stored if value is not None}:
+            encode(value)
+        columns[f"partition.{field.field_id}"] = from_internal_list(field.type, stored)
+    return pa.table(columns)
 
 
 def items_of(array: pa.Array) -> tuple[Ints, pa.Array]:

@@ -9,14 +9,17 @@ from icemeta.errors import InvalidArgument, Unsupported
 from icemeta.manifests.avro_schemas import entry_schema_json
 from icemeta.manifests.entries import ManifestContent
 from icemeta.spec import PartitionSpec, Schema, StructType, TableMetadata
-from icemeta.spec.properties import int_property
-
-CODEC_PROPERTY = "write.manifest.compression-codec"
-LEVEL_PROPERTY = "write.manifest.compression-level"
+from icemeta.spec import properties as props
 
 _AVRO_CODECS = {
-    **{"gzip": "deflate", "zstd": "zstandard", "snappy": "snappy", "uncompressed": "null"},
-    **{"deflate": "deflate", "zstandard": "zstandard", "none": "null", "null": "null"},
+    "gzip": "deflate",
+    "zstd": "zstandard",
+    "snappy": "snappy",
+    "uncompressed": "null",
+    "deflate": "deflate",
+    "zstandard": "zstandard",
+    "none": "null",
+    "null": "null",
 }
 
 
@@ -49,8 +52,8 @@ class ManifestLayout:
         spec = next((spec for spec in metadata.partition_specs if spec.spec_id == spec_id), None)
         if spec is None:
             raise InvalidArgument(f"The table has no partition spec {spec_id}")
-        codec = metadata.properties.get(CODEC_PROPERTY, "gzip").lower()
-        has_level = LEVEL_PROPERTY in metadata.properties
+        codec = metadata.properties.get(props.MANIFEST_COMPRESSION, props.MANIFEST_COMPRESSION_DEFAULT).lower()
+        has_level = props.MANIFEST_COMPRESSION_LEVEL in metadata.properties
         return cls(
             format_version=metadata.format_version,
             schema=_schema_for(metadata, spec),
@@ -59,7 +62,7 @@ class ManifestLayout:
             content=ManifestContent(content),
             # A codec that we lack is refused when something is compressed with it: the table must still read.
             codec=_AVRO_CODECS.get(codec, codec),
-            level=int_property(metadata.properties, LEVEL_PROPERTY, 0) if has_level else None,
+            level=props.int_property(metadata.properties, props.MANIFEST_COMPRESSION_LEVEL, 0) if has_level else None,
         )
 
     @cached_property

@@ -60,8 +60,14 @@ class ManifestList(Sequence[ManifestFile]):
         return f"ManifestList({self.location!r}, {self._length} manifests)"
 
     @cached_property
+    def _records(self) -> list[dict[str, Any]]:
+        return self._resolved.records(self._container)
+
+    @cached_property
     def _rows(self) -> list[ManifestFile]:
-        return [_manifest_file(record, self.location) for record in self._resolved.records(self._container)]
+        rows = [_manifest_file(record, self.location) for record in self._records]
+        vars(self).pop("_records", None)
+        return rows
 
     def reusable_blocks(self, format_version: int) -> Sequence[Block] | None:
         """The blocks, if a list of this version can hold them as they are."""
@@ -71,8 +77,12 @@ class ManifestList(Sequence[ManifestFile]):
             return None
         if container.metadata.get(SEAL_KEY) == _seal(container.blocks):
             return container.blocks
-        incomplete = [row for row in self if _needs_row_id(row, format_version)]
-        return None if incomplete else container.blocks
+        # In our wire format nothing else can be amiss in a row that decodes, so no `ManifestFile` is built.
+        for record in self._records:
+            content = record.get("content", 0)
+            if content not in _CONTENTS or _needs_row_id(content, record.get("first_row_id"), format_version):
+                return None
+        return container.blocks
 
     def added_to(self, older: "ManifestList") -> list[ManifestFile] | None:
         """The rows in front of `older`'s, if this list ends with exactly those. Only these rows are decoded."""
@@ -166,7 +176,7 @@ def write_manifest_list(
     records = []
     for manifest in chain(new, kept if copied is None else ()):
         record = _record(manifest, format_version, snapshot_id, sequence_number)
-        if _needs_row_id(manifest, format_version):
+        if _needs_row_id(manifest.content, manifest.first_row_id, format_version):
             record["first_row_id"] = (first_row_id or 0) + added_rows
             added_rows += record["added_rows_count"] + record["existing_rows_count"]
         records.append(record)
@@ -211,8 +221,8 @@ def _seal(blocks: Sequence[Block]) -> bytes:
     return b"%d %d" % (sum(block.count for block in blocks), checksum)
 
 
-def _needs_row_id(manifest: ManifestFile, format_version: int) -> bool:
-    return format_version >= 3 and manifest.content == ManifestContent.DATA and manifest.first_row_id is None
+def _needs_row_id(content: int, first_row_id: int | None, format_version: int) -> bool:
+    return format_version >= 3 and content == ManifestContent.DATA and first_row_id is None
 
 
 def _record(manifest: ManifestFile, format_version: int, snapshot_id: int, sequence_number: int) -> dict[str, Any]:
@@ -226,7 +236,7 @@ def _record(manifest: ManifestFile, format_version: int, snapshot_id: int, seque
         if record[name] is None:
             record[name] = value
     if manifest.partitions is not None:
-        record["partitions"] = [
+        summaries = [
             {
                 "contains_null": one.contains_null,
                 "contains_nan": one.contains_nan,
@@ -235,6 +245,7 @@ def _record(manifest: ManifestFile, format_version: int, snapshot_id: int, seque
             }
             for one in manifest.partitions
         ]
+        record["partitions"] = ("array", summaries)  # naming the union's branch spares fastavro a second pass
     if format_version == 1 and manifest.content != ManifestContent.DATA:
         raise InvalidArgument(f"{manifest.manifest_path} holds deletes, which format version 1 cannot list")
     if format_version > 1 and None in (counts := [record[name] for name in LIST_COUNTS]):

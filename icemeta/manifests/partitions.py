@@ -9,7 +9,7 @@ from typing import Any
 from uuid import UUID
 
 from icemeta.errors import FormatError, Unsupported
-from icemeta.manifests.avro_schemas import avro_name, avro_type, decimal_width
+from icemeta.manifests.avro_schemas import avro_name, avro_type
 from icemeta.manifests.layout import ManifestLayout
 from icemeta.manifests.resolve import StoredPartitionField
 from icemeta.spec import (
@@ -149,7 +149,7 @@ def _encode_decimal(kind: DecimalType, value: Any) -> bytes:
     unscaled, remainder = divmod(numerator * 10**kind.scale, denominator)
     if remainder or abs(unscaled) >= 10**kind.precision:
         raise ValueError(f"it does not fit {kind}")
-    return int(unscaled).to_bytes(decimal_width(kind.precision), "big", signed=True)
+    return int(unscaled).to_bytes(kind.byte_width, "big", signed=True)
 
 
 def _refuse_value(value: Any) -> None:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
-from operator import itemgetter
+from operator import attrgetter, itemgetter
 from typing import Any
 
 from icemeta.avro.container import Container, read_container
@@ -23,6 +23,9 @@ from icemeta.manifests.resolve import Resolved, resolve
 _STATUSES = {status.value: status for status in EntryStatus}
 _CONTENTS = {value: FileContent(value or 0) for value in (None, *FileContent)}
 _REQUIRED = ("file_path", "file_format", "record_count", "file_size_in_bytes")
+_counts_by_status = attrgetter(
+    *(f"{status.name.lower()}_{unit}_count" for unit in ("files", "rows") for status in EntryStatus)
+)
 _pair = itemgetter("key", "value")
 
 
@@ -69,6 +72,8 @@ def count_entries(entries: Iterable[ManifestEntry]) -> tuple[list[int], list[int
 
 def check_counts(listed: ManifestFile, files: Sequence[int], rows: Sequence[int]) -> None:
     """Hold a manifest against its row in the list: a file cut at the end of a block still decodes."""
+    if _counts_by_status(listed) == (*files, *rows):
+        return
     for unit, found in (("files", files), ("rows", rows)):
         for status in EntryStatus:
             name = f"{status.name.lower()}_{unit}_count"

@@ -5,12 +5,14 @@ import pyarrow as pa
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from icemeta.spec.arrow import from_internal_list
 
 from icemeta.avro.container import read_container
 from icemeta.errors import InvalidArgument
-from icemeta.manifests import ManifestSource, added_entries, read_manifest, write_manifest
+from icemeta.manifests import ManifestSource, added_entries, read_manifest, write_added_files, write_manifest
+from icemeta.manifests.adding import BULK_FILES
 from icemeta.manifests.bulk import encode_manifests
+from icemeta.manifests.facts import facts_of
+from icemeta.spec.arrow import from_internal_list
 from tests.support.manifests import avro_parts, data_file, layout_of
 
 INTS, LONGS = st.integers(-(1 << 31), (1 << 31) - 1), st.integers(-(1 << 63), (1 << 63) - 1)
@@ -70,8 +72,29 @@ def test_bulk_writes_the_same_bytes_as_fastavro(files, version, snapshot_id):
     def described(manifest):
         return asdict(manifest) | {"data": list(read_container(manifest.data, "m").inflated())}
 
-    (bulk,) = encode_manifests(pa.table(columns).slice(1), layout, snapshot_id=snapshot_id)
-    assert described(bulk) == described(write_manifest(added_entries(files[1:], snapshot_id), layout))
+    expected = described(write_manifest(added_entries(files[1:], snapshot_id), layout))
+    for table in (pa.table(columns).slice(1), facts_of(files[1:], layout)):
+        (bulk,) = encode_manifests(table, layout, snapshot_id=snapshot_id)
+        assert described(bulk) == expected
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [
+        {"record_count": -1},
+        {"record_count": 1.0},
+        {"file_format": None},
+        {"lower_bounds": {1: "text"}},
+        {"value_counts": {1: 1 << 63}},
+        {"partition": (True,)},
+        {"partition": (1, 2)},
+        {"partition": ()},
+    ],
+)
+def test_one_bad_file_among_many_is_refused_as_it_is_alone(fields):
+    files = [data_file("good", 1)] * BULK_FILES + [data_file("bad", 1, **fields)]
+    with pytest.raises(InvalidArgument, match=f"data/bad.parquet.*{next(iter(fields))}"):
+        list(write_added_files(files, layout_of(("p", "int")), 1 << 20))
 
 
 def test_statistics_may_be_a_column_for_each_field():

@@ -1,4 +1,4 @@
-"""Metadata that icemeta evolves, as PyIceberg reads it, and transforms beside PyIceberg's."""
+"""Metadata that icemeta evolves, as Java and PyIceberg read it, and transforms beside PyIceberg's."""
 
 import pytest
 from hypothesis import given
@@ -31,3 +31,12 @@ def test_transforms_agree_with_pyicebergs(pyiceberg, name, data):
     transform, value = data.draw(strategies.transforms(kind)), data.draw(strategies.values(kind))
     their_type = NestedField.model_validate(ice.NestedField(1, "a", kind).to_json()).field_type
     assert transform.apply(kind, value) == parse_transform(str(transform)).transform(their_type)(value)
+
+
+@given(table=strategies.table_metadata())
+def test_java_loads_any_table(java, tmp_path_factory, table):
+    # Without main, Java binds every schema, spec and order but opens none of the made-up manifest lists.
+    table = ice.apply(table, [], [ice.RemoveSnapshotRef("main")], now_ms=table.last_updated_ms)
+    path = tmp_path_factory.mktemp("table") / "v1.metadata.json"
+    path.write_bytes(ice.serialize_metadata(table))
+    assert java.list(path) == []

@@ -4,8 +4,10 @@ import hashlib
 import importlib
 import sys
 import tempfile
+from concurrent.futures import ProcessPoolExecutor
 from dataclasses import astuple, replace
 from datetime import timedelta
+from multiprocessing import get_context
 from pathlib import Path
 from statistics import quantiles
 
@@ -13,6 +15,7 @@ import icemeta
 from benchmarks.tables import Shape, metadata_file
 from benchmarks.work import common
 from icemeta.manifests import DataFile, FileContent, ManifestLayout, read_manifest
+from icemeta.runtime import CORES
 from icemeta.scan.listing import load_sources, snapshot_manifests
 from icemeta.spec import Schema
 
@@ -203,3 +206,9 @@ def generate_history(clock, table, rows, batch):
 def ingest(clock, table, first, batch):
     rows = common.history_rows(first, batch)
     return _change(clock, table, lambda loaded: _ingest(loaded, rows))
+
+
+def check(clock, table):
+    with clock, ProcessPoolExecutor(CORES, get_context("spawn")) as pool:
+        report = icemeta.open_table(table).check(executor=pool)
+    return report.ok, report.entries

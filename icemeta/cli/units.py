@@ -68,7 +68,7 @@ def show_count(count: int) -> str:
 
 def counted(count: int, noun: str) -> str:
     """`1 file`, `2,000 files`."""
-    plural = noun[:-1] + "ies" if noun.endswith("ry") else noun + "s"
+    plural = re.sub(r"(?<![aeiou])y$", "ie", noun) + "s"
     return f"{count:,} {noun if count == 1 else plural}"
 
 

@@ -48,6 +48,7 @@ def ingest_history(
     The files, in Parquet, CSV or JSON Lines, form one batch. If any version comes with two payloads, nothing is stored.
     Running the same command again is always safe.
     """
+    from icemeta.data.sources import UnknownColumn
     from icemeta.ingest import history
     from icemeta.ingest.inputs import InputSettings, read_inputs
     from icemeta.storage import open_storage
@@ -73,11 +74,17 @@ def ingest_history(
     storage = open_storage(target.connection.properties)
     batch = read_inputs(storage, files, schema, settings)
     if table is None:
+        if not any(rows.num_rows for rows in batch.values()):
+            raise InvalidArgument(f"{', '.join(files)}: there are no rows to make the table {target.name} from")
         table = target.create(history.history_schema(batch, policy))
+        if not as_json:
+            say(f"Created {target.name}: {', '.join(f'{field.name} {field.type}' for field in table.schema().fields)}")
     if adopt or replace_policy:
         history.adopt_history(table, policy, replace=replace_policy)
     try:
         result = history.ingest_history(table, batch, policy, add_columns=add_columns)
+    except UnknownColumn as error:
+        raise InvalidArgument(f"{error} --add-columns adds it.") from error
     except history.PayloadConflict as conflict:
         if as_json and conflict.result:
             print_json(asdict(conflict.result))

@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from icemeta.data.columns import DELETE_PATH, DELETE_POSITION, lone_column
 from icemeta.data.keys import KeyIndex
-from icemeta.data.parquet import ParquetInput, check_readable
+from icemeta.data.parquet import NameMapper, ParquetInput, check_readable
 from icemeta.data.sources import flatten
 from icemeta.errors import FormatError
 from icemeta.manifests.entries import DataFile, FileContent
@@ -71,13 +71,13 @@ class DeleteReader:
             bitmap.remove_range(max(0, data_file.record_count), 1 << 63)
         return np.frombuffer(bitmap.to_array(), np.int64)
 
-    def _open(self, delete: DataFile, mapping: NameMapping | None) -> ParquetInput:
+    def _open(self, delete: DataFile, mapping: NameMapper) -> ParquetInput:
         check_readable(delete)
         return ParquetInput(self._storage, delete.file_path, mapping, delete.file_size_in_bytes)
 
     def _read_positions(self, delete: DataFile) -> dict[str, list[np.ndarray]]:
         fields = (DELETE_PATH, DELETE_POSITION)
-        file = self._open(delete, NameMapping.from_schema(Schema(fields)))
+        file = self._open(delete, lambda: NameMapping.from_schema(Schema(fields)))
         found = defaultdict(list)
         for group in file.filled_groups():
             paths, positions = file.read(group, fields)
@@ -89,7 +89,7 @@ class DeleteReader:
         return dict(found)
 
     def _read_keys(self, field_ids: tuple[int, ...], delete: DataFile) -> list[dict[int, pa.Array]]:
-        file = self._open(delete, self._metadata.name_mapping())
+        file = self._open(delete, self._metadata.name_mapping)
         # Read as nulls, an absent column would delete the wrong rows.
         if missing := set(field_ids) - {source.field_id for source in flatten(file.sources)}:
             raise FormatError(f"The equality delete file {delete.file_path} lacks its field {min(missing)}.")

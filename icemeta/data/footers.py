@@ -89,7 +89,7 @@ def data_files_from_parquet(
 
 def schema_of_parquet(storage: Storage, path: str) -> Schema:
     """The schema for a new table that is to hold this file."""
-    file = ParquetInput(storage, path, None)
+    file = ParquetInput(storage, path, lambda: None)
     stored = file.footer.schema
     int96 = {stored.column(i).name for i in range(len(stored)) if stored.column(i).physical_type == "INT96"}
     # Hive and Spark store instants as INT96, which has no way to say so.
@@ -103,7 +103,7 @@ def schema_of_parquet(storage: Storage, path: str) -> Schema:
 
 def _describe(target: _Target, path: str) -> DataFile:
     size = target.storage.size(path)
-    file = ParquetInput(target.storage, path, target.mapping)
+    file = ParquetInput(target.storage, path, lambda: target.mapping)
     try:
         _check_columns(target, file, file.sources, target.schema.fields)
         for field in target.schema.fields:

@@ -22,7 +22,8 @@ def _encode(array: pa.Array) -> tuple[np.ndarray, pa.Array]:
     return encoded.indices.to_numpy(), encoded.dictionary
 
 
-def _look_up(values: pa.Array, among: pa.Array) -> np.ndarray:
+def look_up(values: pa.Array, among: pa.Array) -> np.ndarray:
+    """The place of each value among the others, or -1."""
     found: np.ndarray = pc.index_in(values, value_set=among, skip_nulls=False).fill_null(-1).to_numpy()
     return found
 
@@ -48,15 +49,15 @@ class KeyIndex:
 
     def find(self, columns: Sequence[pa.Array]) -> np.ndarray:
         """For each row of columns of the same types, its group, or -1."""
-        groups = _look_up(_hashable(columns[0]), self._first_values)
+        groups = look_up(_hashable(columns[0]), self._first_values)
         if not self._steps:
             return groups
         rows = np.flatnonzero(groups >= 0)
         groups = groups[rows]
         for column, (values, pairs) in zip(columns[1:], self._steps, strict=True):
-            codes = _look_up(_hashable(column.take(rows)), values)
+            codes = look_up(_hashable(column.take(rows)), values)
             paired = np.where(codes >= 0, groups.astype(np.int64) * len(values) + codes, -1)
-            groups = _look_up(pa.array(paired), pairs)
+            groups = look_up(pa.array(paired), pairs)
             rows, groups = rows[groups >= 0], groups[groups >= 0]
         found = np.full(len(columns[0]), -1, np.int32)
         found[rows] = groups

@@ -2,7 +2,7 @@
 
 import io
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -22,6 +22,9 @@ from icemeta.storage.locations import is_local, local_path
 # Below this size, one request for the whole file costs less than one for the footer and more for the columns.
 _WHOLE_FILE_BYTES = 1 << 20
 
+NameMapper = Callable[[], NameMapping | None]
+"""Asked only for a file that lacks ids, so that a damaged mapping leaves the other files readable."""
+
 
 def check_readable(file: DataFile) -> None:
     if file.key_metadata:
@@ -36,7 +39,7 @@ class ParquetInput:
     `size` is a hint: a small file is fetched whole. `mapping` gives ids to columns without them.
     """
 
-    def __init__(self, storage: Storage, location: str, mapping: NameMapping | None, size: int | None = None) -> None:
+    def __init__(self, storage: Storage, location: str, mapping: NameMapper, size: int | None = None) -> None:
         self.location = location
         self._storage = storage
         self._whole = storage.read(location) if size is not None and size <= _WHOLE_FILE_BYTES else None
@@ -47,8 +50,8 @@ class ParquetInput:
         self.groups = row_groups(self.footer)
         self.sources = describe(self.arrow_schema)
         self.has_ids = any(source.field_id is not None for source in self.sources)
-        if mapping is not None and any(source.field_id is None for source in flatten(self.sources)):
-            self.sources = map_names(self.sources, mapping)
+        if any(source.field_id is None for source in flatten(self.sources)) and (names := mapping()) is not None:
+            self.sources, self.has_ids = map_names(self.sources, names), True
 
     @contextmanager
     def _open(self) -> Iterator[pq.ParquetReader]:

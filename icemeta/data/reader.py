@@ -6,6 +6,7 @@ deletes) are read first, and the others only if some row is left.
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cache
 from typing import Any, Protocol
 
 import numpy as np
@@ -102,14 +103,14 @@ class _Reader:
         self._fields = schema.fields
         self._arrow_schema = schema_to_arrow(schema)
         self._filters = [row_filter] if row_filter else []
-        self._mapping = metadata.name_mapping()
+        self._mapping = cache(metadata.name_mapping)
         self._deletes = DeleteReader(metadata, storage)
 
     def open(self, task: FileScanTask) -> list[_Piece]:
         listed = task.file
         check_readable(listed)
         file = ParquetInput(self._storage, listed.file_path, self._mapping, listed.file_size_in_bytes)
-        if not file.has_ids and self._mapping is None:
+        if not file.has_ids:
             raise FormatError(
                 f"{listed.file_path} has no field ids, and the table has no name mapping to supply them. "
                 "Set the table property schema.name-mapping.default."

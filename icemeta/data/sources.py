@@ -10,20 +10,22 @@ from icemeta.errors import InvalidArgument
 from icemeta.spec import NameMapping, NestedField, children
 
 
+class UnknownColumn(InvalidArgument):
+    """The data has a column that the table lacks."""
+
+
 @dataclass(frozen=True, slots=True)
 class Source:
     """A field of the data. `leaf` is its column number in a Parquet file, where it holds no other fields."""
 
     name: str
     declared: pa.DataType
+    type: pa.DataType
+    """The `plain_type` of the declared one."""
     nullable: bool
     field_id: int | None
     children: tuple["Source", ...] = ()
     leaf: int = -1
-
-    @property
-    def type(self) -> pa.DataType:
-        return plain_type(self.declared)
 
 
 def plain_type(type_: pa.DataType) -> pa.DataType:
@@ -53,10 +55,13 @@ def describe(fields: Iterable[pa.Field], leaves: Iterator[int] | None = None) ->
     leaves = count() if leaves is None else leaves
     sources = []
     for field in fields:
-        inner = describe(_inner_fields(plain_type(field.type)), leaves)
+        type_ = plain_type(field.type)
+        inner = describe(_inner_fields(type_), leaves)
         stored_id = (field.metadata or {}).get(b"PARQUET:field_id", b"")
         field_id = int(stored_id) if stored_id.isdigit() else None
-        sources.append(Source(field.name, field.type, field.nullable, field_id, inner, -1 if inner else next(leaves)))
+        sources.append(
+            Source(field.name, field.type, type_, field.nullable, field_id, inner, -1 if inner else next(leaves))
+        )
     return tuple(sources)
 
 
@@ -95,7 +100,7 @@ def match_names(
         if field is None:
             if not drop_unknown:
                 known = ", ".join(parent + known for known in exact)
-                raise InvalidArgument(f"The table has no column {name!r}. Add it, or leave it out. It has: {known}.")
+                raise UnknownColumn(f"The table has no column {name!r}, only {known}. Add it, or leave it out.")
             matched.append(replace(source, field_id=None))
             continue
         if field.field_id in taken:

@@ -248,7 +248,7 @@ class DataWriter:
 
 
 def check_unencrypted(metadata: TableMetadata) -> None:
-    if metadata.encryption_keys or "encryption.key-id" in metadata.properties:
+    if metadata.is_encrypted:
         raise Unsupported(f"The table at {metadata.location} is encrypted, and icemeta writes no encrypted files.")
 
 

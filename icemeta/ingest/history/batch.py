@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -12,9 +11,9 @@ import pyarrow.compute as pc
 
 from icemeta.data.conform import conform, record_batches
 from icemeta.data.convert import one_array, plain
-from icemeta.data.keys import KeyIndex
 from icemeta.errors import InvalidArgument, LimitExceeded
 from icemeta.ingest.history.compare import same_rows
+from icemeta.ingest.history.identities import Identities
 from icemeta.ingest.history.policy import Binding, HistoryPolicy
 from icemeta.ingest.history.results import IngestResult, PayloadConflict
 from icemeta.spec import Schema, to_python
@@ -59,7 +58,7 @@ def about(part: Part) -> Iterator[None]:
     try:
         yield
     except InvalidArgument as error:
-        raise InvalidArgument(f"{part.name}: {error}") from error
+        raise type(error)(f"{part.name}: {error}") from error
 
 
 def key_fault(values: pa.Array) -> tuple[str, int] | None:
@@ -73,11 +72,6 @@ def key_fault(values: pa.Array) -> tuple[str, int] | None:
     elif values.type in (pa.binary(), pa.large_binary()):
         faults["a blank value"] = pc.equal(pc.binary_length(values), 0)
     return next(((fault, pc.index(rows, True).as_py()) for fault, rows in faults.items() if pc.any(rows).as_py()), None)
-
-
-def identity(values: pa.Array) -> pa.Array:
-    """The values as they are matched: the two zeros are one identity."""
-    return pc.add(values, pa.scalar(0, values.type)) if pa.types.is_floating(values.type) else plain(values)
 
 
 def show_pairs(binding: Binding, entities: pa.Array, versions: pa.Array) -> list[tuple[Any, Any]]:
@@ -96,7 +90,7 @@ def list_pairs(binding: Binding, pairs: Sequence[tuple[Any, Any]]) -> str:
 
 
 class Batch:
-    """`distinct` has the first row of each version. Arrays "by version" are in its order."""
+    """All rows, aligned to a schema. Arrays "by version" follow the numbering of `identities`."""
 
     def __init__(self, parts: Sequence[Part], schema: Schema, binding: Binding) -> None:
         self.binding = binding
@@ -110,50 +104,40 @@ class Batch:
         with _within_arrow_limits():
             table = pa.concat_tables(aligned or [schema_to_arrow(schema).empty_table()])
             rows = pa.RecordBatch.from_arrays([one_array(column) for column in table.columns], schema=table.schema)
-        self.rows = rows.num_rows
-        self.index = index = KeyIndex([identity(rows[binding.entity.name]), identity(rows[binding.version.name])])
-        self.versions = index.count
-        firsts = index.first_rows()
-        self.distinct = rows if self.versions == self.rows else rows.take(firsts)
-        self._copies = np.bincount(index.groups, minlength=self.versions)
-        repeats = np.flatnonzero(firsts[index.groups] != np.arange(self.rows))
-        self.at_odds = np.zeros(self.versions, bool)
+        self.rows = rows
+        self.identities = found = Identities(binding, rows[binding.entity.name], rows[binding.version.name])
+        self.at_odds = np.zeros(len(found), bool)
         """By version: whether its rows disagree among themselves."""
-        versions = index.groups[repeats]
-        self.at_odds[versions[~self.agrees(versions, rows.select(binding.policy.compared).take(repeats))]] = True
+        if len(found) < rows.num_rows:
+            repeats = np.flatnonzero(found.first_rows[found.of_row] != np.arange(rows.num_rows))
+            versions = found.of_row[repeats]
+            self.at_odds[versions[~self.agrees(versions, rows.select(binding.policy.compared).take(repeats))]] = True
 
-    def identities(self) -> list[pa.Array]:
-        return [identity(self.distinct[field.name]) for field in (self.binding.entity, self.binding.version)]
-
-    @cached_property
-    def order(self) -> np.ndarray:
-        """The versions by entity and then version."""
-        columns = pa.table(self.identities(), names=["entity", "version"])
-        order: np.ndarray = pc.sort_indices(columns, [("entity", "ascending"), ("version", "ascending")]).to_numpy()
-        return order
+    def first_rows(self, wanted: np.ndarray) -> pa.RecordBatch:
+        """One row for each version that the mask chooses, by entity and then version."""
+        return self.rows.take(self.identities.first_rows[wanted])
 
     def agrees(self, versions: np.ndarray, rows: pa.RecordBatch) -> np.ndarray:
         """Which of the rows have the payload of their version in this batch."""
-        names = self.binding.policy.compared
-        ours = [self.distinct[name].take(versions) for name in names]
-        return same_rows(ours, [rows[name] for name in names], len(versions))
+        ours = self.rows.select(self.binding.policy.compared).take(self.identities.first_rows[versions])
+        return same_rows(ours.columns, [rows[name] for name in ours.column_names], len(versions))
 
     def refuse_conflicts(self, stored: np.ndarray, differs: np.ndarray, attempts: int = 1) -> None:
         """Raise if any version has two payloads, given by version whether it is stored, and stored differently."""
         conflicts = self.at_odds | differs
         if not conflicts.any():
             return
-        conflicting = int(self._copies[conflicts].sum())
+        conflicting = int(conflicts[self.identities.of_row].sum())
         new = int((~stored & ~conflicts).sum())
         result = IngestResult(
-            inserted=0, skipped=self.rows - conflicting - new, conflicting=conflicting, attempts=attempts
+            inserted=0, skipped=len(self.rows) - conflicting - new, conflicting=conflicting, attempts=attempts
         )
-        culprits = self.distinct.take(np.flatnonzero(conflicts)[:_EXAMPLES])
+        culprits = self.first_rows(conflicts)
         pairs = show_pairs(self.binding, culprits[self.binding.entity.name], culprits[self.binding.version.name])
         causes = {"from the stored row": differs, "within the batch": self.at_odds}
         raise PayloadConflict(
-            f"The batch was rejected and nothing was stored: {conflicting} of its {self.rows} rows have a payload that "
-            f"differs {' or '.join(cause for cause, found in causes.items() if found.any())} "
+            f"The batch was rejected and nothing was stored: {conflicting} of its {len(self.rows)} rows have a "
+            f"payload that differs {' or '.join(cause for cause, found in causes.items() if found.any())} "
             f"({list_pairs(self.binding, pairs)}). A changed payload needs a new version.",
             result,
             pairs,

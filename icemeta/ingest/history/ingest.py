@@ -18,10 +18,10 @@ from icemeta.commit.additions import NewRows
 from icemeta.commit.appends import Append
 from icemeta.commit.options import MAIN, Backoff
 from icemeta.commit.snapshots import Target
-from icemeta.data.keys import KeyIndex
 from icemeta.data.reader import read_batches
 from icemeta.errors import CommitConflict, CommitUnknown, IcemetaError
-from icemeta.ingest.history.batch import Batch, Part, collect, identity, key_fault, list_pairs, show_pairs
+from icemeta.ingest.history.batch import Batch, Part, collect, key_fault, list_pairs, show_pairs
+from icemeta.ingest.history.identities import Identities
 from icemeta.ingest.history.lookup import look_up
 from icemeta.ingest.history.policy import (
     FINGERPRINT_PROPERTY,
@@ -133,8 +133,8 @@ def ingest_history(
         batch.binding.refuse_other(seen)
         found = look_up(aligned.metadata, table.storage, batch)
         batch.refuse_conflicts(found.stored, found.differs, number)
-        new = batch.distinct.take(batch.order[~found.stored[batch.order]])
-        result = IngestResult(inserted=new.num_rows, skipped=batch.rows - new.num_rows, attempts=number)
+        new = batch.first_rows(~found.stored)
+        result = IngestResult(inserted=new.num_rows, skipped=len(batch.rows) - new.num_rows, attempts=number)
         if not new.num_rows:
             return result
         binds = [] if batch.binding.is_bound(seen) else [SetProperties(batch.binding.properties())]
@@ -221,12 +221,12 @@ def _validate(name: str, metadata: TableMetadata, storage: Storage, binding: Bin
         for column in keys.fields:
             if fault := key_fault(rows[column.name]):
                 raise PolicyRefused(f"{name} cannot be adopted: a row has {fault[0]} in the column {column.name!r}.")
-        pieces.append([_unbounded(identity(column)) for column in rows.columns[:2]])
+        pieces.append([_unbounded(column) for column in rows.columns[:2]])
     if not pieces:
         return
     entities, versions = (pa.concat_arrays(column) for column in zip(*pieces, strict=True))
-    index = KeyIndex([entities, versions])
-    if len(repeated := index.first_rows()[np.bincount(index.groups) > 1]):
+    index = Identities(binding, entities, versions)
+    if len(repeated := index.first_rows[np.bincount(index.of_row) > 1]):
         examples = list_pairs(binding, show_pairs(binding, entities.take(repeated), versions.take(repeated)))
         raise PolicyRefused(
             f"{name} cannot be adopted: it stores {len(repeated)} of its versions more than once ({examples}). "

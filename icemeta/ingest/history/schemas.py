@@ -80,5 +80,6 @@ def history_schema(data: Any, policy: HistoryPolicy) -> Schema:
                 types[field.name] = _unify(field.name, types.get(field.name, field.type), field.type)
     schema = _table_schema(pa.schema(types.items()))
     batch = Batch(parts, schema, Binding.of(policy, schema))
-    batch.refuse_conflicts(np.zeros(batch.versions, bool), np.zeros(batch.versions, bool))
+    nothing = np.zeros(len(batch.identities), bool)
+    batch.refuse_conflicts(stored=nothing, differs=nothing)
     return schema

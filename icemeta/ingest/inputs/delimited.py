@@ -41,6 +41,8 @@ class _Header:
     delimiter: str
     line: int
     end: int
+    padded: bool
+    """Whether a space follows each delimiter, as people type it."""
 
 
 def _find_header(text: bytes, known: Sequence[str], settings: InputSettings) -> _Header:
@@ -52,7 +54,8 @@ def _find_header(text: bytes, known: Sequence[str], settings: InputSettings) -> 
                 cells = next(csv.reader([line[1].decode()], delimiter=delimiter, skipinitialspace=delimiter != " "), [])
             except csv.Error:
                 continue
-            header = _Header(_as_known(cells, known), delimiter, number, line.end())
+            padded = line[1].count(delimiter.encode()) == line[1].count(f"{delimiter} ".encode())
+            header = _Header(_as_known(cells, known), delimiter, number, line.end(), padded)
             if any(header.names) and set(settings.needed) <= set(header.names):
                 return header
             candidates.append(header)
@@ -79,6 +82,8 @@ def read_cells(text: bytes, known: Sequence[str], settings: InputSettings) -> Ce
         raise InvalidArgument(f"its header has the column {repeated[0]!r} twice.")
     columns = _split(text[header.end :], header)
     numbers = np.arange(len(columns[0])) + header.line + 1
+    if header.padded:
+        columns[1:] = [_unpadded(column, numbers) for column in columns[1:]]
     for place, (name, column) in enumerate(zip(header.names, columns, strict=True), 1):
         if not name and (row := pc.index(column.is_valid(), True).as_py()) >= 0:
             raise InvalidArgument(f"column {place} has a value in row {numbers[row]}, but no name in the header.")
@@ -90,6 +95,13 @@ def read_cells(text: bytes, known: Sequence[str], settings: InputSettings) -> Ce
     again = [pc.equal(pc.utf8_lower(pc.utf8_trim(named[name], " \ufeff")), name.lower()) for name in settings.needed]
     keep = ~blank & ~reduce(np.logical_and, map(to_mask, again)) if again else ~blank
     return Cells({name: column.filter(keep) for name, column in named.items()}, numbers[keep], header.delimiter)
+
+
+def _unpadded(column: pa.Array, numbers: np.ndarray) -> pa.Array:
+    if (row := pc.index(pc.starts_with(column, ' "'), True).as_py()) >= 0:
+        raise InvalidArgument(f"row {numbers[row]} has a space before a quote, which makes that a part of the value.")
+    column = pc.replace_substring_regex(column, "^ ", "", max_replacements=1)
+    return pc.if_else(pc.equal(column, ""), pa.scalar(None, column.type), column)
 
 
 def _split(body: bytes, header: _Header) -> list[pa.Array]:

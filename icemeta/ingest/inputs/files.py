@@ -46,7 +46,9 @@ def read_inputs(
         for column, text in cells.columns.items() if isinstance(cells, Cells) else ():
             if column not in types:
                 untyped[column].append(text)
-    types |= {column: infer_type(pa.chunked_array(texts), settings.decimal_mark) for column, texts in untyped.items()}
+    types |= {
+        column: infer_type(column, pa.chunked_array(texts), settings.decimal_mark) for column, texts in untyped.items()
+    }
     tables = {}
     for name, rows in read.items():
         with _about(name):

@@ -29,6 +29,7 @@ from icemeta.spec import (
 
 _MAX_LINE_BYTES = 16 << 20
 _MAX_DEPTH = 100
+_NOT_STRUCTURE = bytes(byte for byte in range(256) if byte not in b'"[]{}')
 
 
 def read_json_lines(text: bytes, fields: Sequence[NestedField], settings: InputSettings) -> pa.Table:
@@ -54,12 +55,13 @@ def read_json_lines(text: bytes, fields: Sequence[NestedField], settings: InputS
 
 def _check_depth(text: bytes) -> None:
     """Arrow walks nested types by recursion, and would overflow the stack."""
-    for line in text.splitlines():
-        if len(line) > _MAX_DEPTH and line.count(b"[") + line.count(b"{") > _MAX_DEPTH:
-            outside_strings = b"".join(line.replace(b"\\\\", b"").replace(b'\\"', b"").split(b'"')[::2])
-            codes = np.frombuffer(outside_strings, np.uint8) | 0x20  # [ and ] become { and }
-            if np.cumsum((codes == ord("{")).astype(np.int32) - (codes == ord("}"))).max(initial=0) > _MAX_DEPTH:
-                raise LimitExceeded(f"a record is nested more than {_MAX_DEPTH} deep.")
+    marks = text.replace(b"\\\\", b"").replace(b'\\"', b"").translate(None, _NOT_STRUCTURE)
+    codes = np.frombuffer(marks, np.uint8)
+    quotes = codes == ord('"')
+    brackets = codes[~(np.logical_xor.accumulate(quotes) | quotes)]
+    steps = np.where((brackets == ord("[")) | (brackets == ord("{")), np.int8(1), np.int8(-1))
+    if np.cumsum(steps, dtype=np.int32).max(initial=0) > _MAX_DEPTH:
+        raise LimitExceeded(f"a record is nested more than {_MAX_DEPTH} deep.")
 
 
 def _read(text: bytes, schema: pa.Schema | None) -> pa.Table:
@@ -70,17 +72,21 @@ def _read(text: bytes, schema: pa.Schema | None) -> pa.Table:
             pyarrow.json.ParseOptions(explicit_schema=schema),
         )
     except pa.ArrowException as error:
-        raise InvalidArgument(_explain(text, error)) from error
+        if schema is None:
+            raise InvalidArgument(_explain(text, error)) from error
+        raise InvalidArgument(
+            f"a number for an integer or decimal column is NaN, infinite or has too many digits ({error})"
+        ) from error
 
 
 def _explain(text: bytes, error: Exception) -> str:
     """Arrow counts rows within a block, so the line at fault is found again."""
+    if text.lstrip().startswith(b"["):
+        return "it is a JSON array. JSON Lines has one object on each line, and nothing around them."
     for number, line in enumerate(text.splitlines(), 1):
         try:
             if line.strip() and not isinstance(orjson.loads(line), dict):
-                return (
-                    f"line {number} is not a JSON object. JSON Lines has one object on each line, and no outer array."
-                )
+                return f"line {number} is not a JSON object. JSON Lines has one object on each line."
         except orjson.JSONDecodeError as fault:
             if b"NaN" not in line and b"Infinity" not in line:
                 return f"line {number} is not a whole JSON object ({fault.msg}). JSON Lines has one on each line."

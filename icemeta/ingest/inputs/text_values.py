@@ -1,6 +1,7 @@
 """Values that a file spells as text. A spelling that could mean two things is refused, never guessed at."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 import pyarrow as pa
@@ -28,16 +29,26 @@ from icemeta.spec.arrow import from_internal_list, type_to_arrow
 
 NUMBERS = IntegerType | LongType | FloatType | DoubleType | DecimalType
 
-_DATE = r"\d{4}-\d\d-\d\d"
+_DATE = r"\d{4}[-/]\d\d[-/]\d\d"
 _MOMENT = _DATE + r"[T ]\d\d:\d\d(:\d\d(\.\d{1,6})?)?"
 # Only spellings that lose nothing as a value: 007 and a number too long for a double stay text.
 _INFERRED: tuple[tuple[IcebergType, str], ...] = (
     (LongType(), r"0|-?[1-9]\d{0,17}"),
-    (DoubleType(), r"-?(0|[1-9]\d{0,14})(\.\d{1,17})?([eE][-+]\d{1,3})?"),
+    (DoubleType(), r"-?(0|[1-9]\d{0,14})(\.\d{1,17})?([eE][-+]\d{1,3})?|NaN|nan|-?(inf|Infinity)"),
     (BooleanType(), r"(?i:true|false)"),
     (DateType(), _DATE),
     (TimestampType(), _MOMENT),
     (TimestamptzType(), _MOMENT + r"(Z|[-+]\d\d(:?\d\d)?)"),
+)
+# Stored as text, these would make the column a string for good. Each has a pattern for all values and one for some.
+_LOCAL_SPELLINGS = (
+    (
+        "numbers",
+        r"[-+−(]?[$€£]?(\d{1,3}([,.\pZ]\d{3})+|\d+)([.,]\d+)?\pZ?[-)€]?",
+        r"[,−($€£]|\d-",
+        "Write plain numbers, or set the decimal mark",
+    ),
+    ("dates", r"\d\d?[-/.]\d\d?[-/.]\d{4}( [\d:]+( ?[AP]M)?)?", "", "Write them as 2024-03-09"),
 )
 _REFUSED = (pa.ArrowInvalid, pa.ArrowNotImplementedError, IcemetaError)
 
@@ -73,20 +84,31 @@ def _with_decimal_points(text: pa.Array) -> pa.Array:
     return text
 
 
-def infer_type(text: pa.ChunkedArray, decimal_mark: str | None) -> IcebergType:
+def _all_match(text: pa.Array, pattern: str) -> bool:
+    # The first few values rule out most patterns.
+    return all(pc.all(pc.match_substring_regex(some, f"^({pattern})$")).as_py() for some in (text[:9], text))
+
+
+def infer_type(name: str, text: pa.ChunkedArray, decimal_mark: str | None) -> IcebergType:
     """The type for a new column, from all of its values."""
     values = _trimmed(pc.unique(text)).drop_null()
-    spelled = _with_decimal_points(values) if decimal_mark == "," else values
-    for type_, pattern in _INFERRED if len(values) else ():
-        candidates = spelled if isinstance(type_, NUMBERS) else values
-        if all(
-            pc.all(pc.match_substring_regex(some, f"^({pattern})$")).as_py() for some in (candidates[:9], candidates)
-        ):
-            try:
+    if not len(values):
+        return StringType()
+    for type_, pattern in _INFERRED:
+        commas = decimal_mark == "," and isinstance(type_, NUMBERS)
+        if _all_match(_with_decimal_points(values) if commas else values, pattern):
+            with suppress(BadValue):
                 parse(values, type_, decimal_mark)
-            except BadValue:
-                break
-            return type_
+                return type_
+    for kind, pattern, telling, advice in _LOCAL_SPELLINGS:
+        if (
+            _all_match(values, pattern)
+            and (index := pc.index(pc.match_substring_regex(values, telling), True).as_py()) >= 0
+        ):
+            raise InvalidArgument(
+                f"The new column {name!r} seems to hold {kind}, but {_shown(values, index)} can be read in more than "
+                f"one way. {advice}, or first give the table that column as a string."
+            )
     return StringType()
 
 
@@ -121,6 +143,8 @@ def _parser(type_: IcebergType, decimal_mark: str | None) -> Callable[[pa.Array]
         text = _trimmed(text)
         if isinstance(type_, NUMBERS):
             return _numbers(_with_decimal_points(text) if decimal_mark == "," else text, arrow_type)
+        if pa.types.is_temporal(arrow_type):
+            text = pc.replace_substring(text, "/", "-")
         if isinstance(type_, DateType):
             # Spreadsheets and pandas write a date as its midnight.
             return pc.replace_substring_regex(text, r"[T ]00:00(:00(\.0+)?)?$", "").cast(arrow_type)

@@ -207,8 +207,9 @@ def test_a_plan_keeps_every_matching_row_and_proves_only_true_matches(kind, data
 @pytest.mark.parametrize(("kind", "transform"), CASES)
 def test_every_single_test_is_judged_soundly_at_every_edge(kind, transform):
     values = [*TYPES[kind][0], None]
-    if transform == "void":  # statistics decide, so take every pair of values
+    if transform == "void":  # statistics decide, so take pairs and runs of values
         groups = [([{"x": a, "y": 0}, {"x": b, "y": 0}], ()) for i, a in enumerate(values) for b in values[i:][:6]]
+        groups += [([{"x": value, "y": 0} for value in values[i : i + 4]], ()) for i in range(len(values))]
     else:  # the partition decides
         groups = [([{"x": value, "y": 0} for value in values], MAPS)]
     lake, files, contents = lay_out(kind, transform, groups)

@@ -116,7 +116,7 @@ def _converter(source: Source, target: IcebergType, rules: Rules, name: str) -> 
             return _variant_converter(source, name)
     arrow_type = type_to_arrow(target)
     stored_as = plain_type(arrow_type)
-    if not widens(source.type, stored_as) and not (rules.reading and _is_unannotated(source.type, stored_as)):
+    if not (is_readable_as(source, target) if rules.reading else widens(source.type, stored_as)):
         raise InvalidArgument(
             f"Column {name!r} is {source.type} in the data and {target} in the table. "
             "Types are widened but never narrowed: cast the data, or change the column."
@@ -234,6 +234,12 @@ def widens(source: pa.DataType, target: pa.DataType) -> bool:
     if _is_bytes(target):
         return bool(_is_bytes(source) or is_.is_fixed_size_binary(source))
     return any(kind(source) and kind(target) for kind in (_is_text, is_.is_date, is_.is_time))
+
+
+def is_readable_as(source: Source, target: IcebergType) -> bool:
+    """Whether a file's primitive column can be read as the type."""
+    stored_as = plain_type(type_to_arrow(target))
+    return widens(source.type, stored_as) or _is_unannotated(source.type, stored_as)
 
 
 def _is_unannotated(source: pa.DataType, target: pa.DataType) -> bool:

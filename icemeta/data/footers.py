@@ -188,6 +188,8 @@ def _partition_value(
 ) -> Any:
     if isinstance(field.transform, VoidTransform):
         return None
+    if any(s.field_id == field.source_id and pa.types.is_null(s.type) for s in flatten(file.sources)):
+        return None
     if field.source_id not in facts:
         raise InvalidArgument(
             f"{file.location} has no column {schema.column_name(field.source_id)!r}, by which the table is partitioned."

@@ -11,6 +11,7 @@ from uuid import UUID
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from icemeta.data.convert import is_readable_as
 from icemeta.data.sources import Source, flatten
 from icemeta.spec import (
     BinaryType,
@@ -25,9 +26,7 @@ from icemeta.spec import (
     StringType,
     StructType,
     TableMetadata,
-    UnknownType,
     UUIDType,
-    VariantType,
     children,
     to_bytes,
 )
@@ -104,7 +103,7 @@ class Leaf:
 
 
 def leaves(sources: Iterable[Source], fields: Sequence[NestedField]) -> list[Leaf]:
-    """The file's primitive columns that are among the fields."""
+    """The file's primitive columns that are among the fields, and fit them."""
     by_id = {source.field_id: source for source in flatten(sources)}
 
     def visit(inner: Sequence[NestedField], repeated: bool) -> Iterator[Leaf]:
@@ -112,7 +111,7 @@ def leaves(sources: Iterable[Source], fields: Sequence[NestedField]) -> list[Lea
             source = by_id.get(field.field_id)
             if inside := children(field.type):
                 yield from visit(inside, repeated or not isinstance(field.type, StructType))
-            elif source and not source.children and not isinstance(field.type, UnknownType | VariantType):
+            elif source and not source.children and is_readable_as(source, field.type):
                 yield Leaf(source, field.field_id, field.type, repeated)
 
     return list(visit(fields, False))
@@ -173,6 +172,8 @@ def _internal(leaf: Leaf, raw: Any) -> Any:
     if isinstance(leaf.type, UUIDType):
         return UUID(bytes=raw)
     if isinstance(leaf.type, DecimalType):
+        if not pa.types.is_decimal(stored):
+            raise ValueError("only a decimal's bound has a scale")
         unscaled = int.from_bytes(raw, "big", signed=True) if isinstance(raw, bytes) else raw
         return Decimal(unscaled * 10 ** (leaf.type.scale - stored.scale)).scaleb(-leaf.type.scale, _EXACT)
     if isinstance(leaf.type, FloatType | DoubleType):

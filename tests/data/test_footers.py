@@ -60,6 +60,7 @@ def test_a_file_without_statistics_claims_none(describe):
         ("date", [date(1969, 12, 1), date(1969, 12, 31)], "month(a)", -1),
         ("string", ["x" * 40] * 2, "a", "x" * 40),
         ("string", pa.nulls(2, pa.string()), "a", None),
+        ("string", pa.nulls(2), "a", None),
         ("long", [34, 34], "bucket(16, a)", 3),
         ("long", [1, 2, 3], "bucket(1, a)", 0),
         ("double", [0.0], "a", 0.0),

@@ -223,3 +223,15 @@ def test_a_key_index_finds_what_a_dictionary_finds(known, sought):
     index = KeyIndex(columns(known))
     assert index.find(columns(sought)).tolist() == [groups.get(key, -1) for key in sought]
     assert index.first_rows().tolist() == [known.index(key) for key in groups]
+
+
+@pytest.mark.parametrize("where", [None, "a = 'x'"])
+def test_a_column_of_another_type_is_an_error_that_names_the_file(tmp_path, where):
+    files = write(metadata_of(tmp_path, schema_of(a="long"), **SMALL_GROUPS), {"a": range(9)})
+    with pytest.raises(FormatError, match=f"{files[0].file_path} does not fit.*'a' is int64"):
+        read(metadata_of(tmp_path, schema_of(a="string")), files, where=where)
+
+
+def test_a_damaged_name_mapping_leaves_files_with_ids_readable(tmp_path):
+    metadata = replace(metadata_of(tmp_path, schema_of(a="long")), properties={"schema.name-mapping.default": "{}"})
+    assert read(metadata, write(metadata, {"a": [1]})).num_rows == 1

@@ -1,3 +1,4 @@
+import io
 import math
 import pickle
 import re
@@ -14,7 +15,7 @@ import pytest
 from icemeta.data.locations import data_location
 from icemeta.data.metrics import truncate_upper
 from icemeta.data.writer import DataWriter, write_data_files
-from icemeta.errors import InvalidArgument, Unsupported
+from icemeta.errors import InvalidArgument, StorageError, Unsupported
 from icemeta.spec import ListType, LongType, Schema, StructType
 from icemeta.storage import MemoryStorage
 from tests.support.parquet import STORAGE, field, metadata_of, read, schema_of
@@ -196,3 +197,24 @@ def test_a_geometry_value_is_refused_rather_than_stored_without_its_annotation(t
     assert read(metadata, write(metadata, {"a": [1]})).to_pylist() == [{"a": 1, "g": None, "v": None}]
     with pytest.raises(Unsupported, match="'g'"):
         write(metadata, {"g": [b"\1"]})
+
+
+@pytest.mark.parametrize("failure", [StorageError("the upload failed"), OSError(28, "No space left on device")])
+@pytest.mark.parametrize("step", ["write", "close"])
+def test_a_store_that_fails_is_never_taken_for_success(step, failure):
+    def fail(self, *_):
+        io.BytesIO.close(self)
+        raise failure
+
+    class Failing(MemoryStorage):
+        def open_output(self, location):
+            return type("Handle", (io.BytesIO,), {step: fail, "__del__": lambda _: None})()
+
+    with pytest.raises(StorageError):
+        write_data_files(metadata_of("memory://t", schema_of(a="long")), Failing(), pa.table({"a": [1]}))
+
+
+def test_a_struct_write_default_is_made_of_its_fields_defaults(tmp_path):
+    point = StructType((field(3, "x", "int", write_default=4),))
+    metadata = metadata_of(tmp_path, Schema((field(1, "a", "long"), field(2, "p", point, write_default={}))), version=3)
+    assert read(metadata, write(metadata, {"a": [1]})).to_pylist() == [{"a": 1, "p": {"x": 4}}]

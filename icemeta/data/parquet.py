@@ -21,6 +21,8 @@ from icemeta.storage.locations import is_local, local_path
 
 # Below this size, one request for the whole file costs less than one for the footer and more for the columns.
 _WHOLE_FILE_BYTES = 1 << 20
+# Handing the columns of a smaller row group to Arrow's threads takes longer than decoding them.
+_THREADED_GROUP_BYTES = 1 << 20
 
 NameMapper = Callable[[], NameMapping | None]
 """Asked only for a file that lacks ids, so that a damaged mapping leaves the other files readable."""
@@ -92,9 +94,10 @@ class ParquetInput:
         rules = Rules(reading=True, constants=constants or {})
         sources = keep(self.sources, {field.field_id for field in walk(fields)})
         columns = [source.leaf for source in flatten(sources) if not source.children]
+        threaded = self.groups[group].total_byte_size > _THREADED_GROUP_BYTES
         with self._open() as reader:
             picks = [picker(sources, field, rules) for field in fields]
-            stored = reader.read_row_group(group, column_indices=columns).to_batches() if columns else []
+            stored = reader.read_row_group(group, columns, threaded).to_batches() if columns else []
             parts = [(batch.columns, batch.num_rows) for batch in stored] or [([], self.groups[group].num_rows)]
             return [
                 pa.chunked_array([require(pick(*part), field, field.name) for part in parts])

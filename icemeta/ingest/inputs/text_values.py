@@ -44,11 +44,16 @@ _INFERRED: tuple[tuple[IcebergType, str], ...] = (
 _LOCAL_SPELLINGS = (
     (
         "numbers",
-        r"[-+−(]?[$€£]?(\d{1,3}([,.\pZ]\d{3})+|\d+)([.,]\d+)?\pZ?[-)€]?",
+        r"[-+−(]?[$€£]?-?(\d{1,3}([,.\pZ]\d{3})+|\d+)([.,]\d+)?\pZ?[-)€]?",
         r"[,−($€£]|\d-",
         "Write plain numbers, or set the decimal mark",
     ),
-    ("dates", r"\d\d?[-/.]\d\d?[-/.]\d{4}( [\d:]+( ?[AP]M)?)?", "", "Write them as 2024-03-09"),
+    (
+        "dates",
+        r"(\d\d?[-/. ](\d\d?|\pL{3})[-/. ]|\pL{3} \d\d?, )\d{4}( [\d:]+( ?[AP]M)?)?",
+        "",
+        "Write them as 2024-03-09",
+    ),
 )
 _REFUSED = (pa.ArrowInvalid, pa.ArrowNotImplementedError, IcemetaError)
 
@@ -106,8 +111,8 @@ def infer_type(name: str, text: pa.ChunkedArray, decimal_mark: str | None) -> Ic
             and (index := pc.index(pc.match_substring_regex(values, telling), True).as_py()) >= 0
         ):
             raise InvalidArgument(
-                f"The new column {name!r} seems to hold {kind}, but {_shown(values, index)} can be read in more than "
-                f"one way. {advice}, or first give the table that column as a string."
+                f"The new column {name!r} seems to hold {kind}, but {_shown(values, index)} is spelled in a local "
+                f"way. {advice}, or first give the table that column as a string."
             )
     return StringType()
 

@@ -133,7 +133,7 @@ def test_new_columns_are_typed_by_all_files_and_identities_stay_text(read):
     assert rows["id"].to_pylist() == ["007", "8"]
 
 
-@pytest.mark.parametrize("text", ['"1,5"', "(3.75)", "$12", "01/02/2024"])
+@pytest.mark.parametrize("text", ['"1,5"', "(3.75)", "$-12", "01/02/2024", "9 Mar 2024"])
 def test_a_local_spelling_does_not_turn_a_new_column_into_text(read, text):
     with pytest.raises(InvalidArgument, match="new column 'x' seems to hold"):
         read(f"id,n,x\n1,1,{text}\n", schema=None)

@@ -76,8 +76,8 @@ def new_data_files(seen: TableMetadata, given: Iterable[DataFile]) -> NewFiles:
     return additions
 
 
-def named_files(given: "Iterable[FileRef] | FileRef") -> Named:
-    """A path stands for a data file."""
+def named_files(given: "Iterable[FileRef] | FileRef", *, stats: bool = True) -> Named:
+    """A path stands for a data file. Statistics let a conflict check rule out equality deletes."""
     paths, deletes, planned = [], [], {}
     for each in several(given):
         file = getattr(each, "file", each)
@@ -91,13 +91,13 @@ def named_files(given: "Iterable[FileRef] | FileRef") -> Named:
                 planned[file.file_path] = set(map(identity, each.deletes))
         else:
             deletes.append(file)
-    named = Named(paths, deletes, stats=True)
+    named = Named(paths, deletes, stats=stats)
     named.planned_deletes = planned
     return named
 
 
-def named_data_files(given: "Iterable[FileRef] | FileRef") -> Named:
-    named = named_files(given)
+def named_data_files(given: "Iterable[FileRef] | FileRef", *, stats: bool = True) -> Named:
+    named = named_files(given, stats=stats)
     for file in named.deletes.values():
         raise InvalidArgument(f"{file.file_path} is a delete file: only row_delta() and rewrite_files() remove those")
     return named

@@ -34,6 +34,7 @@ from icemeta.storage import Storage
 if TYPE_CHECKING:
     from icemeta.api.inspect import Inspect
     from icemeta.api.scan import Scan
+    from icemeta.check import CheckReport
     from icemeta.expressions import Expression
     from icemeta.scan.travel import Moment
 
@@ -106,6 +107,28 @@ class Table(FileChanges, RefChanges, SettingChanges, Upkeep):
         attempt = self._preview(fresh=False)
         snapshot = require_snapshot(attempt.metadata, ref) if ref else attempt.metadata.current_snapshot()
         return list(attempt.manifests(snapshot))
+
+    def check(
+        self,
+        *,
+        all_snapshots: bool = False,
+        data_files: bool = False,
+        executor: Executor | None = None,
+        progress: Progress | None = None,
+    ) -> "CheckReport":
+        """Verify the table against the spec. `data_files` also looks for each live file."""
+        from icemeta.check import check_table
+
+        table = self.handle.current
+        return check_table(
+            table.metadata,
+            table.storage,
+            all_snapshots=all_snapshots,
+            data_files=data_files,
+            executor=executor,
+            progress=progress,
+            runtime=self.handle.runtime,
+        )
 
     def transaction(self, **options: Unpack[SnapshotOptions]) -> Transaction:
         """Several changes in one atomic commit, which is made when the `with` block ends."""

@@ -76,7 +76,7 @@ class FileChanges(Editor):
         self, files: "Iterable[FileRef] | FileRef", *, missing_ok: bool = False, **options: Unpack[SnapshotOptions]
     ) -> CommitResult:
         """Drop data files from the branch. They stay in storage until their snapshots are expired."""
-        removal = Removal(named=[arguments.named_data_files(files)], missing_ok=missing_ok)
+        removal = Removal(named=[arguments.named_data_files(files, stats=False)], missing_ok=missing_ok)
         return self._run(Delete(self._target(options), removal), options)
 
     def overwrite(

@@ -64,7 +64,9 @@ class EditFiles(SnapshotOperation):
             )
         outputs: list[Output] = []
         manifests = self._filter(attempt, [*new, *listed], removed, tally, outputs)
-        manifests = self._regroup(attempt, manifests, outputs)
+        # A commit that only removes makes the list no longer, so it does not pay for merging others' manifests.
+        if new or not removed:
+            manifests = self._regroup(attempt, manifests, outputs)
         stay = {manifest.manifest_path for manifest in manifests}
         return Content(
             operation=edit.operation,

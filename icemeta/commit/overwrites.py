@@ -54,11 +54,13 @@ class Overwrite(EditFiles):
         self._removal = Removal(Scope(where=where) if where is not None else None, named)
         self._checks: list[Check] = []
         if where is not None and isolation != "none":
-            self._checks += range_checks(Scope(where=conflict_filter or where), "snapshot")
+            self._checks += range_checks(Scope(where=where if conflict_filter is None else conflict_filter), "snapshot")
         if named and isolation != "none":
             self._checks.append(NoDeletesFor(remove))
         if isolation == "serializable":
-            self._checks.append(NoAddedData(Scope(where=conflict_filter or (None if named else where))))
+            # With named files and no conflict filter, the change may have been computed from any row.
+            read = where if conflict_filter is None and not named else conflict_filter
+            self._checks.append(NoAddedData(Scope(where=read)))
 
     def warm_up(self, attempt: Attempt) -> None:
         self._add.written(attempt, self.snapshot_id(attempt))

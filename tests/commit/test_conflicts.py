@@ -57,6 +57,10 @@ RANGE = "position_a position_b equality_a drop_a compact_a"
 # For each operation: the rivals that always fail it, then those that snapshot and serializable isolation add.
 OPERATIONS = {
     "overwrite_by_filter": (lambda t, **o: t.overwrite([NEW], "region = 'x'", **o), "", RANGE, "append_in"),
+    "overwrite_with_a_wider_conflict_filter": (
+        lambda t, **o: t.overwrite([NEW], "region = 'x'", conflict_filter="true", **o),
+        *("", f"{RANGE} deletes_out compact_out", "append_in append_out"),
+    ),
     "overwrite_files": (
         lambda t, **o: t.overwrite([NEW], remove=[A], **IN_X, **o),
         *("drop_a compact_a", "position_a equality_a", "append_in"),

@@ -24,8 +24,10 @@ def test_entries_survive_an_append_and_a_rewrite(corpus):
         # The copy's own folder takes all new files, wherever the original says that it lives.
         document = json.loads(table_json(path))
         document["location"] = str(corpus / "warehouse" / str(number))
-        Path(f"{number}.metadata.json").write_text(json.dumps(document))
-        table = catalog.register_table(f"db.t{number}", corpus / f"{number}.metadata.json")
+        copy = Path(document["location"], "metadata", "00001-copy.metadata.json")
+        copy.parent.mkdir(parents=True)
+        copy.write_text(json.dumps(document))
+        table = catalog.register_table(f"db.t{number}", copy)
         facts, row_ids = live(table)
         assert facts.total() == len(files), path
         partition = (None,) * len(table.spec().fields)

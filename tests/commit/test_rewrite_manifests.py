@@ -229,5 +229,5 @@ def test_any_history_keeps_live_files_sequence_numbers_and_totals(version, targe
             assert totals == (str(len(model)), str(sum(rows for rows, *_ in model.values())))
     ids = [row_ids[name] + n for name, (rows, *_) in model.items() if name in row_ids for n in range(rows)]
     assert len(set(ids)) == len(ids)
-    assert table.check(all_snapshots=True).findings == ()
+    assert not table.check(all_snapshots=True).findings
     assert avro_files(table) == reachable_files(table)

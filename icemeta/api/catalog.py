@@ -11,7 +11,7 @@ from icemeta.catalog import CatalogBackend, LoadedTable, Namespace, NamespaceCha
 from icemeta.catalog.folder import create_location, open_location
 from icemeta.commit import CommitOptions, CommitResult, SnapshotOptions, run_commit
 from icemeta.commit.options import refuse_unknown
-from icemeta.errors import InvalidArgument, NamespaceExists, NoSuchNamespace, NoSuchTable, TableExists
+from icemeta.errors import InvalidArgument, NamespaceExists, NoSuchNamespace, NoSuchTable, NotAuthorized, TableExists
 from icemeta.runtime import SYSTEM, Runtime
 from icemeta.spec import PartitionSpec, SortOrder, replacement_updates
 
@@ -117,6 +117,12 @@ class Catalog:
     ) -> Table:
         """`schema` is an Iceberg or Arrow schema. Partitioning and sorting are as `["day(ts)"]` and `["id desc"]`."""
         definition = table_definition(schema, partition_by, sort_by, location, properties)
+        # Look first: some servers answer a second create by replacing the table. Others hide absence behind a 403.
+        with suppress(NoSuchTable, NoSuchNamespace, NotAuthorized):
+            existing = self.load_table(name)
+            if not exist_ok:
+                raise TableExists(f"{existing.name} already exists")
+            return existing
         try:
             return self._table(name, self.backend.create(TableName.parse(name), definition))
         except TableExists:

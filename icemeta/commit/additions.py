@@ -17,10 +17,9 @@ from icemeta.manifests import (
     ManifestEntry,
     ManifestFile,
     ManifestLayout,
-    added_entries,
     read_manifest,
     summarize,
-    write_manifests,
+    write_added_files,
 )
 from icemeta.scan.listing import load_sources
 from icemeta.spec import TableMetadata
@@ -189,4 +188,4 @@ def encode_files(
     pinned = sequence_number if metadata.format_version > 1 else None
     for (spec_id, content), group in groups.items():
         layout = ManifestLayout.for_table(metadata, spec_id, content)
-        yield from write_manifests(added_entries(group, snapshot_id, pinned), layout, target_size(metadata))
+        yield from write_added_files(group, layout, target_size(metadata), snapshot_id, pinned)

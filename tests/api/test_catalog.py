@@ -5,7 +5,7 @@ import pytest
 
 import icemeta
 from icemeta import InvalidArgument, NamespaceExists, NoSuchTable, ReadOnlyTable, TableExists, ValidationFailed
-from tests.support.tables import SCHEMA, avro_files, data_file, new_table
+from tests.support.tables import SCHEMA, avro_files, data_file, memory_catalog, new_table
 
 
 def test_every_public_name_resolves_and_no_other_does():
@@ -76,3 +76,12 @@ def test_another_threads_commit_after_a_scan_is_a_conflict():
     thread.join()
     with pytest.raises(ValidationFailed, match="a.parquet"):
         table.overwrite([data_file("b")])
+
+
+def test_a_server_is_never_asked_to_create_a_table_that_exists(monkeypatch):
+    catalog = memory_catalog()
+    table = new_table(catalog=catalog)
+    monkeypatch.setattr(catalog.backend, "create", lambda *_: pytest.fail("some servers would replace the table"))
+    assert catalog.create_table("db.t", SCHEMA, exist_ok=True).metadata == table.metadata
+    with pytest.raises(TableExists):
+        catalog.create_table("db.t", SCHEMA)

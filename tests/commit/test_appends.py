@@ -1,7 +1,9 @@
 import contextlib
+import json
 import subprocess
 import sys
 from dataclasses import replace
+from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -203,3 +205,17 @@ assert icemeta.open_table(sys.argv[1]).append_files([file], merge=False).committ
 print(*{"numpy", "pyarrow", "sqlalchemy", "httpx", "fsspec", "lark", "rich"} & set(sys.modules))
 """
     assert subprocess.run([sys.executable, "-c", program, tmp_path], capture_output=True, check=True).stdout == b"\n"
+
+
+@pytest.mark.parametrize("merge", [False, True])
+def test_the_first_append_after_an_upgrade_fills_in_the_counts_that_v1_left_out(tmp_path, merge):
+    old = icemeta.create_table(tmp_path, SCHEMA, properties={"format-version": 1})
+    old.append_files([data_file("a")])
+    document = json.loads(Path(old.metadata_location).read_text())
+    document["snapshots"][0]["manifests"] = [manifest.manifest_path for manifest in old.manifests()]
+    del document["snapshots"][0]["manifest-list"]
+    Path(old.metadata_location).with_name("v3.metadata.json").write_text(json.dumps(document))
+    table = icemeta.open_table(tmp_path)
+    table.upgrade_format_version(2)
+    table.append_files([data_file("b")], merge=merge)
+    assert [(each.added_files_count, each.added_rows_count) for each in table.manifests()] == [(1, 10), (1, 10)]

@@ -207,3 +207,10 @@ def test_a_version_refuses_the_deletes_that_it_does_not_have(version, delete):
     table.append_files([data_file("a")])
     with pytest.raises(InvalidArgument, match="version"):
         table.row_delta(deletes=[delete])
+
+
+def test_a_commit_that_only_removes_merges_no_other_manifests():
+    table = new_table(properties={"commit.manifest.min-count-to-merge": 2})
+    for name in "abc":
+        table.append_files([data_file(name)], merge=False)
+    assert table.delete_files([path_of("a")]).summary["manifests-replaced"] == "1"

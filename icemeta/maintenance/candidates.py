@@ -65,8 +65,8 @@ class Candidates(Generic[T]):
         if not self._folders:
             return
         for location in used:
-            prefix, name = _split(location)
-            folders, local = self._matches(prefix)
+            parent, slash, name = location.rpartition("/")
+            folders, local = self._matches(parent + slash)
             for folder, certain in folders:
                 for spelling in (name, unquote(name)) if "%" in name else (name,):
                     if certain:

@@ -87,10 +87,10 @@ def _partition(partition_type: StructType) -> AvroType:
     for field in partition_type.fields:
         kind = avro_type(field.type)
         if isinstance(kind, dict) and "name" in kind:
-            # Avro lets a schema define a named type only once.
-            named = kind["name"]
-            kind = named if named in defined else kind
-            defined.add(named)
+            # Avro lets a schema define a name only once, and PyIceberg cannot follow a reference to one.
+            if kind["name"] in defined:
+                kind = {**kind, "name": f"{kind['name']}_field_{field.field_id}"}
+            defined.add(kind["name"])
         name = avro_name(field.name)
         while name in fields:
             name += "_"

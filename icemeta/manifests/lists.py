@@ -39,6 +39,7 @@ class ManifestList(Sequence[ManifestFile]):
         self._container = read_container(data, location)
         self._resolved = resolve(self._container, "manifest list")
         self._length = sum(block.count for block in self._container.blocks)
+        self._inflated_front = 0, b""
         sealed_rows = self._container.metadata.get(SEAL_KEY, b"").partition(b" ")[0][:20]
         if sealed_rows.isdigit() and self._length < int(sealed_rows):
             raise FormatError(f"{location} is truncated: it holds {self._length} of its {int(sealed_rows)} manifests")
@@ -92,8 +93,7 @@ class ManifestList(Sequence[ManifestFile]):
         mine, shared = list(ours.blocks), list(theirs.blocks)
         while mine and shared and _same(mine[-1], shared[-1]):
             del mine[-1], shared[-1]
-        data = b"".join(records for _, records in ours.inflated(mine))
-        tail = b"".join(records for _, records in theirs.inflated(shared))
+        data, tail = self._front(len(mine)), older._front(len(shared))
         if not data.endswith(tail):
             return None
         # The rest must be whole rows, or the shared bytes would not begin at a row.
@@ -103,6 +103,14 @@ class ManifestList(Sequence[ManifestFile]):
         except FormatError:
             return None
         return [_manifest_file(record, self.location) for record in records]
+
+    def _front(self, blocks: int) -> bytes:
+        """The first blocks inflated. They are kept, since this list is usually the next one's `older`."""
+        kept_blocks, data = self._inflated_front
+        if kept_blocks != blocks:
+            data = b"".join(records for _, records in self._container.inflated(self._container.blocks[:blocks]))
+            self._inflated_front = blocks, data
+        return data
 
     def inflate(self, block: Block) -> bytes:
         return self._container.inflate(block)

@@ -35,7 +35,7 @@ def choose(patterns: tuple[str, ...], preset: str) -> list[Case]:
 
 
 def run_case(bench: Bench, case: Case) -> Outcome:
-    bench.outcome = Outcome(case.name, case.title)
+    bench.outcome = Outcome(case.name, case.title + " (shrunk)" * bench.tiny)
     try:
         case.run(bench)
     except MissingPeer as missing:

@@ -107,7 +107,7 @@ class Bench:
     cache: Path
     resources: ExitStack
     engines: Iterable[Engine] = tuple(ENGINES.values())
-    runs: int = 5
+    runs: int = 3
     seconds: float = 4.0
     """No further run of an engine starts once its runs have taken this long."""
     tiny: bool = False
@@ -199,7 +199,8 @@ class Bench:
             arguments["table"] = str(table.folder)
         if engine is JAVA:
             self._warm_up(work, arguments, rehearsal)
-        most = min(runs or self.runs, self.runs)
+        # The JVM gets more tries, since it goes on getting faster.
+        most = runs or self.runs * (self.size(2, 1) if engine is JAVA else 1)
         done: list[Run] = []
         try:
             while len(done) < most and sum(wall for run in done for wall, _ in run.laps) < self.seconds:
@@ -207,7 +208,7 @@ class Bench:
                     table.restore()
                 done.append(self._run(engine, work, arguments | fresh(), rehearsal))
             check(done[-1].answer)
-            output_bytes = table.new_manifest_bytes() if table else None
+            output_bytes = table.new_manifest_bytes() // len(done[-1].laps) if table else None
         except WrongAnswer as wrong:
             raise WrongAnswer(f"{engine.name} ({label or work}): {wrong}") from None
         finally:
@@ -263,7 +264,8 @@ class Bench:
             self.target(f"time per unit at {factor:g} times the size", large.wall_s / small.wall_s / factor, 1.5)
 
     def target(self, what: str, value: float, bound: float, *, at_most: bool = True) -> None:
-        self.outcome.targets.append(Target(what, value, bound, at_most))
+        if not self.tiny:
+            self.outcome.targets.append(Target(what, value, bound, at_most))
 
 
 def fastest(timings: Iterable[Timing | None]) -> Timing | None:

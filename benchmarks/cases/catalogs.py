@@ -77,7 +77,11 @@ def slow_s3(bench: Bench) -> None:
 
         shape = bench.shape(Shape(100, 10, writer="icemeta"))
         metadata, small = generate(shape), generate(Shape(3, 2))
-        how = {"fresh": partial(registered, metadata), "rehearsal": partial(registered, small), "runs": 2}
+        how = {
+            "fresh": partial(registered, metadata),
+            "rehearsal": partial(registered, small),
+            "runs": bench.size(2, 1),
+        }
         files = shape.commits * shape.files
         for work, check, arguments in [
             ("append", expect(files + 3, "files", lambda result: entries(result)[0]), {"count": 3}),

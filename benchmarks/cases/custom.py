@@ -4,6 +4,8 @@ from collections.abc import Callable
 from functools import cache
 from pathlib import Path
 
+import click
+
 import icemeta
 from benchmarks.cases.merging import REHEARSAL, merge_by_all
 from benchmarks.engines import ICEMETA, JAVA, PYICEBERG
@@ -14,6 +16,8 @@ from icemeta.cli.options import Target
 
 def for_shape(commits: int = 100, files: int = 100, **others) -> list[Case]:
     shape = Shape(commits, files, **others)
+    if shape.writer == "pyiceberg" and shape.version == 3:
+        raise click.UsageError("PyIceberg writes no format version 3.")
     what = f"{commits:,} manifests of {files:,} entries, {shape.columns} columns, v{shape.version}, {shape.codec}"
     return _cases(what, lambda bench: bench.table(shape))
 
@@ -30,12 +34,13 @@ def for_table(target: Target, target_size: int | None = None) -> list[Case]:
 
 
 def _cases(what: str, table_for: Callable[[Bench], StoredTable]) -> list[Case]:
-    def writable_by_pyiceberg(table: StoredTable) -> bool:
-        return icemeta.open_table(str(table.folder)).metadata.format_version < 3
-
     def merge(bench: Bench) -> None:
         table = table_for(bench)
-        ours, java = merge_by_all(bench, table, pyiceberg=writable_by_pyiceberg(table))
+        opened = icemeta.open_table(table.folder)
+        if not opened.rewrites_needed():
+            bench.outcome.skipped.append("the case: no two manifests fit the target size together")
+            return
+        ours, java = merge_by_all(bench, table, pyiceberg=opened.metadata.format_version < 3)
         bench.faster(ours, [java])
 
     def plan(bench: Bench) -> None:

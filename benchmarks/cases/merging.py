@@ -3,8 +3,9 @@
 from dataclasses import replace
 from pathlib import Path
 
+import icemeta
 from benchmarks.engines import ICEMETA, JAVA, PYICEBERG, Engine, run_in_java, run_in_python
-from benchmarks.harness import Bench, Timing, case, fastest
+from benchmarks.harness import Bench, Check, Timing, case, expect, fastest
 from benchmarks.tables import Shape, StoredTable
 
 HUNDRED_THOUSAND = Shape(1000, 100)
@@ -12,11 +13,26 @@ MILLION = Shape(200, 5000)
 REHEARSAL = Shape(12, 50, columns=19)
 
 
+def regrouped(bench: Bench, table: StoredTable) -> Check:
+    """The same entries, which an engine that did nothing would also show, in other manifests."""
+
+    def manifests(location: Path | str) -> set[str]:
+        return {manifest.manifest_path for manifest in icemeta.open_table(location).manifests()}
+
+    same_entries, before = bench.same_entries(table), manifests(table.folder)
+
+    def check(result: str) -> None:
+        expect(True, "whether any manifest was replaced")(bool(before - manifests(result)))
+        same_entries(result)
+
+    return check
+
+
 def merge_by_all(
     bench: Bench, table: StoredTable, *, slow_ways: bool = True, pyiceberg: bool = True
 ) -> tuple[Timing | None, Timing | None]:
     """Returns our timing and Java's faster one."""
-    how = {"check": bench.same_entries(table), "rehearsal": bench.table(REHEARSAL)}
+    how = {"check": regrouped(bench, table), "rehearsal": bench.table(REHEARSAL)}
     ours = bench.time(ICEMETA, "merge", table, **how)
     java = [bench.time(JAVA, "merge", table, label="merge append", **how)]
     if slow_ways:
@@ -67,7 +83,7 @@ def merge_again(bench: Bench) -> None:
             return None
         # Not kept between runs of the benchmark, since it holds the output of today's code.
         table = StoredTable(bench.scratch(), build)
-        return bench.time(engine, "merge", table, check=bench.same_entries(table), rehearsal=bench.table(REHEARSAL))
+        return bench.time(engine, "merge", table, check=regrouped(bench, table), rehearsal=bench.table(REHEARSAL))
 
     bench.faster(after_own_merge(ICEMETA), [after_own_merge(JAVA)], 25)
 
@@ -84,7 +100,7 @@ def merge_10m(bench: Bench) -> None:
     timings = []
     for commits in (bench.size(200, 2), bench.size(2000, 6)):
         table = bench.table(Shape(commits, 5000, columns=3))
-        how = {"check": bench.same_entries(table), "rehearsal": bench.table(REHEARSAL)}
+        how = {"check": regrouped(bench, table), "rehearsal": bench.table(REHEARSAL)}
         timings.append(bench.time(ICEMETA, "merge", table, label=f"{commits:,} manifests", **how))
     bench.linear(*timings, bench.size(10, 3))
     bench.memory(timings[1], 500)
@@ -93,7 +109,7 @@ def merge_10m(bench: Bench) -> None:
 @case("cluster-1m", "Regroup a million entries by their 100 partitions")
 def cluster_1m(bench: Bench) -> None:
     table = bench.table(replace(MILLION, partitions=100))
-    how = {"check": bench.same_entries(table), "rehearsal": bench.table(replace(REHEARSAL, partitions=5))}
+    how = {"check": regrouped(bench, table), "rehearsal": bench.table(replace(REHEARSAL, partitions=5))}
     ours = bench.time(ICEMETA, "cluster", table, **how)
     bench.faster(ours, [bench.time(JAVA, "cluster", table, label="clusterBy", **how)], 5)
     bench.memory(ours, 1000)

@@ -19,7 +19,7 @@ def plan(bench: Bench, shape: Shape, *, again: bool = False, pyiceberg: bool = F
     table = bench.table(shape)
     how = {
         "wanted": id_in_file(bench, shape, 0.5),
-        "earlier": id_in_file(bench, shape, 0.25) if again else None,
+        **({"earlier": id_in_file(bench, shape, 0.25)} if again else {}),
         "check": agreement("planned files", count=1),
         "rehearsal": bench.table(REHEARSAL),
     }

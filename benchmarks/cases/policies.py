@@ -1,5 +1,7 @@
 """What a way of merging costs the writer, and saves the reader, over a long run of appends."""
 
+from dataclasses import replace
+
 import click
 
 from benchmarks.cases.merging import REHEARSAL
@@ -30,7 +32,8 @@ def parse(policy: str) -> dict:
 def compare_policies(bench: Bench) -> None:
     # Just short of a round number, where every policy would have merged a moment ago.
     commits, files = bench.size(490, 12), 10
-    table, rehearsal = bench.table(Shape(0, 0, merging=True)), bench.table(REHEARSAL)
+    table, rehearsal = bench.table(Shape(0, 0, merging=True)), bench.table(replace(REHEARSAL, columns=20))
+    warm_up = {"table": rehearsal, "commits": 2, "rewrite_every": 2, "after_commit": None}
     for policy in (*POLICIES, *bench.policies):
         planning = []
 
@@ -43,6 +46,6 @@ def compare_policies(bench: Bench) -> None:
             planning.append(min(run.laps[0][0] for run in runs))
 
         label = policy.replace("commit.manifest-", "").replace("commit.manifest.", "")
-        how = {"commits": commits, "files": files, "label": label, "check": check, "runs": 1}
+        how = {"commits": commits, "files": files, "label": label, "check": check, "runs": 1, "rehearsal": warm_up}
         if timing := bench.time(ICEMETA, "follow_policy", table, **how, **parse(policy)):
             timing.figures["ms to plan"] = planning[0] * 1000

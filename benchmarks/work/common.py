@@ -3,6 +3,7 @@
 import multiprocessing
 import struct
 import subprocess
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from datetime import date, timedelta
@@ -91,14 +92,17 @@ def run_race(clock: Clock, writer: Callable[[], Callable[[int], None]], writers:
     """Each process calls `writer()` to get ready, and what it returns for each of its share of the serial numbers."""
     context = multiprocessing.get_context("fork")
     ready = context.Barrier(writers + 1, timeout=_RACE_SECONDS)
+    cpu = context.Array("d", writers)
 
     def write(number: int) -> None:
         try:
             append = writer()
         finally:
             ready.wait()
+        start = time.process_time()
         for serial in range(number, commits, writers):
             append(serial)
+        cpu[number] = time.process_time() - start
 
     processes = [context.Process(target=write, args=(number,), daemon=True) for number in range(writers)]
     for process in processes:
@@ -107,7 +111,9 @@ def run_race(clock: Clock, writer: Callable[[], Callable[[int], None]], writers:
     with clock:
         for process in processes:
             process.join(_RACE_SECONDS)
-    clock.figures["commits a second"] = commits / clock.laps[0][0]
+    ((wall, _),) = clock.laps
+    clock.laps = [(wall, sum(cpu))]  # the clock's own figure has the writers' start-up in it
+    clock.figures["commits a second"] = commits / wall
 
 
 def history_rows(first: int, count: int):

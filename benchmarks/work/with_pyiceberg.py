@@ -2,6 +2,7 @@
 
 import io
 import json
+import logging
 import os
 import sys
 import tempfile
@@ -23,6 +24,8 @@ from benchmarks.work import common
 
 _SCRATCH = tempfile.TemporaryDirectory()
 _ATTEMPTS = 100
+
+logging.getLogger("pyiceberg").setLevel(logging.ERROR)  # it warns of every retry
 
 
 class SyncedFileIO(PyArrowFileIO):
@@ -73,9 +76,7 @@ def _append(table, facts):
     with table.transaction() as transaction, transaction.update_snapshot().fast_append() as append:
         for each in facts:
             fields = each | {"partition": Record(*each["partition"]), "split_offsets": list(each["split_offsets"])}
-            file = DataFile.from_args(
-                table.format_version, content=DataFileContent.DATA, file_format=FileFormat.PARQUET, **fields
-            )
+            file = DataFile.from_args(content=DataFileContent.DATA, file_format=FileFormat.PARQUET, **fields)
             file.spec_id = 0
             append.append_data_file(file)
 

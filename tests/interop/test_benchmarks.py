@@ -42,6 +42,11 @@ def test_a_users_table_is_timed_without_being_touched(java, pyiceberg, tmp_path)
     assert {path: path.read_bytes() for path in (tmp_path / "mine").rglob("*.*")} == before
 
 
+def test_a_users_shape_is_written_by_pyiceberg(java, pyiceberg, tmp_path):
+    engines = run_benchmark(tmp_path, "--manifests=3", "--writer=pyiceberg", "--codec=zstd", "--format-version=1")
+    assert engines["own-merge"] == {"icemeta", "Java", "PyIceberg"}
+
+
 def test_the_digest_sees_one_changed_bound(java, tmp_path):
     digests = []
     for name, bound in [("a", b"\1"), ("b", b"\1"), ("c", b"\2")]:

@@ -17,11 +17,7 @@ _NAME = re.compile(r"[\w-][\w.-]*")
 
 def connect(uri: str, properties: Mapping[str, str] | None = None, runtime: Runtime = SYSTEM) -> CatalogBackend:
     """Open a SQL URI, a REST address, a warehouse folder, or a catalog that the config file names."""
-    uri, properties = os.fspath(uri), dict(properties or {})
-    if not uri:
-        raise InvalidArgument("The catalog's URI is empty")
-    if _NAME.fullmatch(uri):
-        uri, properties = _resolve_name(uri, properties)
+    uri, properties = resolve(os.fspath(uri), properties or {})
     if _SQL.match(uri):
         from icemeta.catalog.sql import SqlCatalog
 
@@ -34,6 +30,13 @@ def connect(uri: str, properties: Mapping[str, str] | None = None, runtime: Runt
         # Probably a mistyped scheme. As a folder, it would show the password in every message.
         raise InvalidArgument("A catalog's URI with a password in it must start with postgresql:// or https://")
     return FolderCatalog(uri, properties, runtime=runtime)
+
+
+def resolve(uri: str, properties: Mapping[str, str]) -> tuple[str, dict[str, str]]:
+    """The URI and properties, with those of the config file if `uri` is a name in it."""
+    if not uri:
+        raise InvalidArgument("The catalog's URI is empty")
+    return _resolve_name(uri, dict(properties)) if _NAME.fullmatch(uri) else (uri, dict(properties))
 
 
 def _resolve_name(name: str, properties: dict[str, str]) -> tuple[str, dict[str, str]]:

@@ -97,7 +97,7 @@ class Http:
         self._lock = threading.Lock()
 
     def exchange(self, request: httpx.Request) -> Reply:
-        request.extensions["timeout"] = self._timeout.as_dict()
+        request.extensions["timeout"] = self._timeout.as_dict() | request.extensions.get("timeout", {})
         try:
             response = self._client(request.url).send(request, stream=True)
             try:

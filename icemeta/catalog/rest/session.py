@@ -108,6 +108,22 @@ class Session:
             raise Unsupported(f"Cannot {call}: the catalog at {self.config.uri} does not offer {call.endpoint.value}")
         return self._run(self.config, call, read)
 
+    def url(self, call: Call) -> httpx.URL:
+        return _url(self.config, call)
+
+    def send_once(self, call: Call, *, key: str | None = None, read_timeout_s: float | None = None) -> Reply:
+        """The reply whatever its status, or `NoReply`. For testing a catalog, where a resend would hide a fault."""
+        headers = _headers(self.config, call)
+        if key:
+            headers[wire.IDEMPOTENCY_KEY] = key
+        request = httpx.Request(call.endpoint.method, self.url(call), headers=headers, content=_encode(call))
+        if read_timeout_s:
+            request.extensions["timeout"] = {"read": read_timeout_s}
+        return self._exchange(request, self._tokens.current())
+
+    def redact(self, text: str) -> str:
+        return self._without_secrets(self.config, text)
+
     def close(self) -> None:
         self._http.close()
 
@@ -125,7 +141,7 @@ class Session:
         url, headers, body = _url(config, call), _headers(config, call), _encode(call)
         keyed = call.changes and config.key_lifetime_s > 0
         if keyed:
-            headers[wire.IDEMPOTENCY_KEY] = self._new_key()
+            headers[wire.IDEMPOTENCY_KEY] = self.new_key()
         # Half the lifetime, so that the key is still remembered when a slow resend arrives.
         patience_s = min(self._patience_s, config.key_lifetime_s / 2) if keyed else self._patience_s
         started = self.runtime.monotonic()
@@ -197,17 +213,21 @@ class Session:
     def _backoff_s(self, failures: int) -> float:
         return min(_FIRST_WAIT_S * 2.0 ** min(failures, 16), _MAX_WAIT_S) * self.runtime.random.uniform(0.5, 1)
 
-    def _new_key(self) -> str:
+    def new_key(self) -> str:
         """A version 7 UUID (RFC 9562): the time, the version, the variant, and 74 random bits."""
         bits = self.runtime.random.getrandbits
         return str(UUID(int=self.runtime.now_ms() % (1 << 48) << 80 | 7 << 76 | bits(12) << 64 | 2 << 62 | bits(62)))
 
-    def _describe(self, config: Config, call: Call, what: str) -> str:
-        """A catalog's words may echo our secrets, or carry escape sequences for the terminal."""
+    def _without_secrets(self, config: Config, what: str) -> str:
         secrets = [value.strip() for key, value in config.properties.items() if _SECRET_KEY.search(key)]
         for secret in sorted([*secrets, *self._tokens.secrets()], key=len, reverse=True):
             if len(secret) > 3:
                 what = what.replace(secret, "***")
+        return what
+
+    def _describe(self, config: Config, call: Call, what: str) -> str:
+        """A catalog's words may echo our secrets, or carry escape sequences for the terminal."""
+        what = self._without_secrets(config, what)
         printable = "".join(letter if letter.isprintable() else " " for letter in what[:_MAX_MESSAGE])
         return f"{call}: the catalog at {config.uri} {printable}"
 

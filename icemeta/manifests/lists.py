@@ -2,10 +2,9 @@
 
 A commit mostly repeats its parent's list, so the parent's Avro blocks are copied rather than encoded again. That is
 sound only if they are intact, have our wire format and, in v3, give every data manifest its first row id. Our own
-lists say so in a seal in their header, which holds a checksum of the blocks. Any other list is decoded to find out.
+lists say so in their header, under the container's checksum. Any other list is decoded to find out.
 """
 
-import zlib
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import fields
 from functools import cached_property, lru_cache
@@ -23,7 +22,7 @@ from icemeta.manifests.resolve import resolve, resolve_schema
 
 BLOCK_ROWS = 256
 SEAL_KEY = "icemeta.list.v1"
-"""Its value is the number of rows and the CRC-32 of the blocks, in decimal, with a space between."""
+"""Marks a list whose rows were all checked when it was written."""
 
 _CODEC = "deflate"
 _CONTENTS = {value: ManifestContent(value or 0) for value in (None, *ManifestContent)}
@@ -40,9 +39,6 @@ class ManifestList(Sequence[ManifestFile]):
         self._resolved = resolve(self._container, "manifest list")
         self._length = sum(block.count for block in self._container.blocks)
         self._inflated_front = 0, b""
-        sealed_rows = self._container.metadata.get(SEAL_KEY, b"").partition(b" ")[0][:20]
-        if sealed_rows.isdigit() and self._length < int(sealed_rows):
-            raise FormatError(f"{location} is truncated: it holds {self._length} of its {int(sealed_rows)} manifests")
 
     def __len__(self) -> int:
         return self._length
@@ -76,7 +72,7 @@ class ManifestList(Sequence[ManifestFile]):
         ours = resolve_schema(list_schema_json(format_version), "manifest list")
         if container.codec != _CODEC or self._resolved.wire_format != ours.wire_format:
             return None
-        if container.metadata.get(SEAL_KEY) == _seal(container.blocks):
+        if container.nonce is not None and SEAL_KEY in container.metadata:
             return container.blocks
         # In our wire format nothing else can be amiss in a row that decodes, so no `ManifestFile` is built.
         for record in self._records:
@@ -201,7 +197,7 @@ def write_manifest_list(
         "snapshot-id": b"%d" % snapshot_id,
         "parent-snapshot-id": b"null" if parent_snapshot_id is None else b"%d" % parent_snapshot_id,
         "format-version": b"%d" % format_version,
-        SEAL_KEY: _seal(blocks),
+        SEAL_KEY: b"checked",
     }
     if format_version >= 2:
         header["sequence-number"] = b"%d" % sequence_number
@@ -220,13 +216,6 @@ def _join(pieces: Sequence[tuple[int, bytes | Block]], kept: Sequence[ManifestFi
             piece = kept.inflate(piece)
         data.append(piece)
     return Block(sum(count for count, _ in pieces), compress(_CODEC, b"".join(data)))
-
-
-def _seal(blocks: Sequence[Block]) -> bytes:
-    checksum = 0
-    for block in blocks:
-        checksum = zlib.crc32(block.data, zlib.crc32(b"%d " % block.count, checksum))
-    return b"%d %d" % (sum(block.count for block in blocks), checksum)
 
 
 def _needs_row_id(content: int, first_row_id: int | None, format_version: int) -> bool:

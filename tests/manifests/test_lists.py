@@ -130,13 +130,12 @@ def test_damaged_block_is_never_copied_into_the_next_list():
 
 
 def test_list_cut_at_the_end_of_a_block_is_refused():
-    with pytest.raises(FormatError, match="snap.avro is truncated: it holds 44 of its 300"):
+    with pytest.raises(FormatError, match="snap.avro.*cut short"):
         parse(without_last_block(write([row(number) for number in range(300)])))
 
 
 def test_seal_keeps_its_stored_form():
-    assert avro_parts(write([]))[2]["icemeta.list.v1"] == "0 0"
-    assert avro_parts(write([row("a")]))[2]["icemeta.list.v1"].startswith("1 ")
+    assert avro_parts(write([]))[2]["icemeta.list.v1"] == "checked"
 
 
 @pytest.mark.parametrize("foreign", [False, True])

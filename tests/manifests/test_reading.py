@@ -185,8 +185,9 @@ def test_structural_damage_names_the_file_and_the_fault(parts, damage, message):
 
 def test_manifest_cut_at_the_end_of_a_block_is_caught_by_its_counts():
     manifest = next(write_manifests(added_entries([FILE] * 200), DAILY, 16_000))
+    foreign = avro_file(*avro_parts(manifest.data)[:2], sync_interval=4000)
     with pytest.raises(FormatError, match="m.avro holds .* added_files_count as 200"):
-        read_manifest(ManifestSource(manifest.listed("m.avro"), without_last_block(manifest.data)), DAILY)
+        read_manifest(ManifestSource(manifest.listed("m.avro"), without_last_block(foreign)), DAILY)
 
 
 def test_manifest_cut_anywhere_is_an_error_that_names_it():

@@ -20,6 +20,8 @@ MAX_ITEMS = 100_000
 
 _HIGH_BITS = np.uint64(0x8080808080808080)
 _FEW_VARINTS = 4
+_GUESSED_ITEMS = len(PADDING) // 2
+_STEPS_UNCHECKED = 32
 # For each byte, the places of its set bits from the lowest, eight to a row.
 _SET_BITS = np.argsort(
     1 - np.unpackbits(np.arange(256, dtype=np.uint8)[:, None], axis=1, bitorder="little"), axis=1, kind="stable"
@@ -201,9 +203,29 @@ class Walker:
         done = 0
         while len(rows):
             # Cursors that have items left move together until the next of them runs out.
-            fewest = int(counts.min())
-            for _ in range(fewest - done):
-                cursors = self.skip(item, cursors)
+            fewest = min(int(counts.min()), done + _STEPS_UNCHECKED)
+            cursors = self._skip_repeated(item, cursors, fewest - done)
             positions[rows] = cursors
-            more = np.flatnonzero(counts > fewest)
+            more = np.flatnonzero((counts > fewest) & (cursors <= self.end))  # a false count ends with the data
             rows, cursors, counts, done = rows[more], cursors[more], counts[more], fewest
+
+    def _skip_repeated(self, item: Node, positions: Ints, times: int) -> Ints:
+        if [child.kind for child in item.children] == ["int", "bytes"] and item.kind == "record":
+            while times > 1 and (ends := self._skip_short_bounds(positions, min(times, _GUESSED_ITEMS))) is not None:
+                positions, times = ends, times - min(times, _GUESSED_ITEMS)
+        for _ in range(times):
+            positions = self.skip(item, positions)
+        return positions
+
+    def _skip_short_bounds(self, positions: Ints, times: int) -> Ints | None:
+        """Step over pairs of a key and bytes, guessing that key and length take a byte each. None if one did not."""
+        keys, sizes = np.empty((2, times, len(positions)), np.uint8)
+        cursors = positions.copy()
+        for step in range(times):
+            # The two bytes of each earlier pair are not added to the cursors: the buffer is shifted instead.
+            self.octets[2 * step :].take(cursors, mode="clip", out=keys[step])
+            self.octets[2 * step + 1 :].take(cursors, mode="clip", out=sizes[step])
+            cursors += sizes[step] >> 1
+        if keys.max() > 0x7F or np.bitwise_or.reduce(sizes, axis=None) & 0x81:
+            return None
+        return cursors + 2 * times

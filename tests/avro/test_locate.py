@@ -89,3 +89,15 @@ def test_spans_of_every_small_size_are_copied_exactly():
     data = bytes(range(1, 41))
     pieces = spans(data + PADDING, np.full(30, 3), np.arange(3, 33))
     assert join(data + PADDING, [pieces, pieces], 30).to_pylist() == [data[3:end] * 2 for end in range(3, 33)]
+
+
+@given(
+    st.lists(
+        st.lists(st.tuples(st.integers(0, 66), st.integers(0, 66)), min_size=15, max_size=40), min_size=2, max_size=3
+    )
+)
+def test_long_maps_are_stepped_over_whether_or_not_keys_and_lengths_fit_one_byte(maps):
+    records = [EMPTY | {"bounds": [{"key": key, "value": b"\xff" * size} for key, size in each]} for each in maps]
+    encoded = [encode_records(SCHEMA, [record]) for record in records]
+    marks = located(b"".join(encoded), [len(records)], [sum(map(len, encoded))])
+    assert marks[-1].tolist() == list(accumulate(map(len, encoded)))

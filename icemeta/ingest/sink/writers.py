@@ -11,7 +11,8 @@ import numpy as np
 import pyarrow as pa
 
 from icemeta.api import Table
-from icemeta.data.conform import conform
+from icemeta.data.convert import Rules, picker
+from icemeta.data.sources import describe
 from icemeta.data.writer import DataWriter, discard_files
 from icemeta.errors import IcemetaError
 from icemeta.ingest.sink.changes import Piece, last_wins
@@ -20,6 +21,7 @@ from icemeta.ingest.sink.routing import KeyGenerator, Route
 from icemeta.manifests import DataFile
 from icemeta.runtime import SYSTEM, Runtime
 from icemeta.spec import Schema, TableMetadata
+from icemeta.spec.arrow import schema_to_arrow
 from icemeta.storage import Storage
 
 # Where nobody has said how many writers to use, each gets about this much, so that small batches make few files.
@@ -49,7 +51,8 @@ def write_files(task: WriteTask) -> list[DataFile] | IcemetaError:
     """An error is returned, so that the coordinator still learns of the other tasks' files and can remove them."""
     # A second run takes other names: the first may be alive after all, and must not touch files that are committed.
     runtime = SYSTEM if task.may_repeat else Runtime(random=Random(task.seed))
-    parts = ((task.rows, task.schema, None), (task.keys, key_schema(task.schema, task.equality_ids), task.equality_ids))
+    deleted = _key_schema(task.metadata, task.equality_ids)
+    parts = ((task.rows, task.schema, None), (task.keys, deleted, task.equality_ids))
     files: list[DataFile] = []
     try:
         for rows, schema, equality_ids in parts:
@@ -91,9 +94,7 @@ def plan_writes(
             parallelism=first.parallelism or 1 + rows.nbytes // _BYTES_PER_WRITER,
         )
         writers = keys.select(route, rows)
-        key_rows = None
-        if deletes.any():
-            key_rows = conform(rows, key_schema(layout.schema, layout.equality_ids), drop_unknown=True)
+        key_rows = _keys(metadata, layout.equality_ids, rows) if deletes.any() else None
         for writer in np.flatnonzero(np.bincount(writers)):
             share = writers == writer
             yield WriteTask(
@@ -108,6 +109,23 @@ def plan_writes(
                 table.handle.runtime.uuid().int,
                 may_repeat=remote,
             )
+
+
+def _key_schema(metadata: TableMetadata, equality_ids: Sequence[int]) -> Schema:
+    """From today's schema, whatever the rows were written under: DuckDB fails on deletes of a narrower type."""
+    schemas = (metadata.schema(), *reversed(metadata.schemas))
+    return key_schema(next(each for each in schemas if each.by_id.keys() >= set(equality_ids)), equality_ids)
+
+
+def _keys(metadata: TableMetadata, equality_ids: Sequence[int], rows: pa.Table) -> pa.Table:
+    schema, sources = _key_schema(metadata, equality_ids), describe(rows.schema)
+    picks = [picker(sources, field, Rules(reading=True)) for field in schema.fields]
+    arrow_schema = schema_to_arrow(schema)
+    batches = (
+        pa.record_batch([pick(batch.columns, batch.num_rows) for pick in picks], schema=arrow_schema)
+        for batch in rows.to_batches()
+    )
+    return pa.Table.from_batches(batches, arrow_schema)
 
 
 def _by_route(pieces: Sequence[Piece]) -> list[list[Piece]]:

@@ -7,7 +7,7 @@ from itertools import combinations
 from icemeta.catalog.rest.wire import Endpoint
 from icemeta.fuzz.findings import Finding
 from icemeta.fuzz.linearizability import Impasse, Undecided, linearize
-from icemeta.fuzz.messages import Event, short_name
+from icemeta.fuzz.messages import Event
 from icemeta.fuzz.model.catalog import State, predict
 from icemeta.fuzz.model.tables import OWN_KEYS, Malformed, Table, read_table
 from icemeta.fuzz.vocabulary import Node
@@ -51,8 +51,7 @@ def judge(start: State, events: list[Event], history: Node) -> list[Finding] | N
 
 def _finding(anomaly: _Anomaly, events: list[Event], history: Node) -> Finding:
     named = [
-        f"request {events.index(event) + 1} (client {event.client}, {event.request.operation} "
-        f"{' and '.join(map(short_name, event.request.tables)) or short_name(event.request.namespace)}, {event.reply})"
+        f"request {events.index(event) + 1} (client {event.client}, {event.request.heading}, {event.reply})"
         for event in anomaly.culprits
     ]
     text = anomaly.text.format(*named)
@@ -161,10 +160,8 @@ def _missed(commit: Event, loads: dict[Event, Table]) -> Iterator[_Anomaly]:
         if commit.reply.ok and commit.end < load.start:
             later = [one for one in showing if one.end > load.start and relevant[one]["table-uuid"] == uuid]
             if later:
-                text = "{0} had been acknowledged when {1} began, which lacks its change. {2} has it."
-                yield _Anomaly(
-                    "stale-read", "load-table", text.replace(". {2}", ", although {2}"), (commit, load, later[-1])
-                )
+                text = "{0} had been acknowledged when {1} began, which lacks its change, although {2} has it."
+                yield _Anomaly("stale-read", "load-table", text, (commit, load, later[-1]))
             else:
                 text = "{0} was acknowledged, but {1} began later and lacks its change, as does every load since."
                 yield _Anomaly("lost-commit", "commit-table", text, (commit, load))

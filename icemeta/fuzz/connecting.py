@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Mapping
-from typing import cast
+from typing import NamedTuple, cast
 from urllib.parse import urlsplit
 
 from icemeta.catalog import connect
@@ -19,21 +19,29 @@ LOCAL_RATE = 5000.0
 REMOTE_RATE = 50.0
 
 
-def open_target(catalog: object, properties: Mapping[str, str], rate: float | None) -> tuple[Target, str]:
+class Opened(NamedTuple):
+    target: Target
+    description: str
+    local: bool
+
+
+def open_target(catalog: object, properties: Mapping[str, str], rate: float | None) -> Opened:
+    def throttle(local: bool) -> Throttle:
+        return Throttle(rate or (LOCAL_RATE if local else REMOTE_RATE))
+
     if catalog is None:
-        return BackendTarget(MemoryCatalog(), Throttle(rate or LOCAL_RATE)), "an embedded catalog"
+        return Opened(BackendTarget(MemoryCatalog(), throttle(True)), "an embedded catalog", True)
     if not isinstance(catalog, str | os.PathLike):
         backend = cast(CatalogBackend, getattr(catalog, "backend", catalog))
         if not hasattr(backend, "create_namespace"):
             raise InvalidArgument(f"A {type(catalog).__name__} is neither a catalog nor a catalog's URI")
-        usual = REMOTE_RATE if isinstance(backend, RestCatalog) else LOCAL_RATE
-        return BackendTarget(backend, Throttle(rate or usual)), type(backend).__name__
+        local = not isinstance(backend, RestCatalog)
+        return Opened(BackendTarget(backend, throttle(local)), type(backend).__name__, local)
     uri, properties = resolve(os.fspath(catalog), properties)
     description, local = _describe(uri)
-    throttle = Throttle(rate or (LOCAL_RATE if local else REMOTE_RATE))
     if uri.lower().startswith(("http://", "https://")):
-        return RestTarget(uri, properties, throttle), description
-    return BackendTarget(connect(uri, properties), throttle, owned=True), description
+        return Opened(RestTarget(uri, properties, throttle(local)), description, local)
+    return Opened(BackendTarget(connect(uri, properties), throttle(local), owned=True), description, local)
 
 
 def _describe(uri: str) -> tuple[str, bool]:

@@ -60,8 +60,6 @@ class Finding:
     def matches(self, pattern: str) -> bool:
         """Whether this is the finding with that id, or that one again in a request with more parts."""
         name, _, parts = pattern.partition("/")
-        if not parts and self.parts and not name.endswith("*"):
-            return False
         return fnmatchcase(f"{self.rule}:{self.subject}", name) and set(filter(None, parts.split("+"))) <= self.parts
 
 

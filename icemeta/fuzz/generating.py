@@ -1,39 +1,36 @@
 """Histories, drawn by Hypothesis."""
 
 from collections.abc import Iterator
-from functools import cache
-from itertools import count
+from itertools import count, cycle
 
 from hypothesis import HealthCheck, Phase, Verbosity, given, seed, settings
 from hypothesis import strategies as st
 
 from icemeta.fuzz.vocabulary import Many, Node, fields_of
 
-_BATCH = 24
+_BATCH = 32
+_CHOICES = 2048
 
 
-@cache
-def _among(choices: int) -> st.SearchStrategy[int]:
-    return st.integers(0, choices - 1)
+def histories(kind: str) -> st.SearchStrategy[Node]:
+    """A `sequence` for one client, or a `race` for several. Each drawn byte makes one choice.
+
+    With a draw for each choice, Hypothesis spends most examples on near copies of the one before.
+    """
+    return st.binary(min_size=_CHOICES, max_size=_CHOICES).map(lambda drawn: _node(kind, cycle(drawn)))
 
 
-def _draw_node(draw: st.DrawFn, kind: str) -> Node:
+def _node(kind: str, choices: Iterator[int]) -> Node:
     node: Node = {"do": kind}
     for name, field in fields_of(kind).items():
         if isinstance(field, Many):
             kinds = [child for child, weight in field.kinds.items() for _ in range(weight)]
-            length = field.fewest + draw(_among(field.most - field.fewest + 1))
-            if length:
-                node[name] = [_draw_node(draw, kinds[draw(_among(len(kinds)))]) for _ in range(length)]
-        elif (choice := field[draw(_among(len(field)))]) != field[0]:
+            if length := field.fewest + next(choices) % (field.most - field.fewest + 1):
+                places = [at if field.in_order else next(choices) * len(kinds) // 256 for at in range(length)]
+                node[name] = [_node(kinds[place], choices) for place in places]
+        elif (choice := field[next(choices) % len(field)]) != field[0]:
             node[name] = choice
     return node
-
-
-@st.composite
-def histories(draw: st.DrawFn, kind: str = "sequence") -> Node:
-    """A `sequence` for one client, or a `race` for several."""
-    return _draw_node(draw, kind)
 
 
 def stream(kind: str, run_seed: int) -> Iterator[Node]:

@@ -9,8 +9,6 @@ from icemeta.catalog.rest.wire import Endpoint, Json, name_from_json
 
 NO_REPLY = 0
 NOT_OFFERED = 501
-COMMITS = (Endpoint.COMMIT_TABLE, Endpoint.COMMIT_TRANSACTION)
-
 _SANDBOX_PREFIX = re.compile(r"(icemeta_)?fuzz_[0-9a-f]{12}(_[0-9]+_|\.)")
 
 
@@ -64,10 +62,14 @@ class Request:
         kinds = [one["type"] for _, change in self.changes for one in change["requirements"]]
         return list(dict.fromkeys(kinds + [one["action"] for _, change in self.changes for one in change["updates"]]))
 
-    def __str__(self) -> str:
+    @property
+    def heading(self) -> str:
         joiner = " to " if self.endpoint is Endpoint.RENAME_TABLE else " and "
         subject = joiner.join(map(short_name, self.tables)) or short_name(self.namespace)
-        return f"{self.operation} {subject}".strip() + (f" ({', '.join(self.parts)})" if self.parts else "")
+        return f"{self.operation} {subject}".strip()
+
+    def __str__(self) -> str:
+        return self.heading + (f" ({', '.join(self.parts)})" if self.parts else "")
 
 
 @dataclass(frozen=True, slots=True)

@@ -38,7 +38,11 @@ class Race:
 
     def run(self) -> list[Finding]:
         for slot in (0, 1):
-            if not self._send(self._create(self._names.table(slot)), 0).reply.ok:
+            name = self._names.table(slot)
+            table = self._load(name, 0) if self._send(self._create(name), 0).reply.ok else None
+            # Without the marks no load tells what it has seen. Sequences report why they are missing.
+            if not (table and table["properties"]):
+                self._sandbox.tally.undecided += 1
                 self._sandbox.count(self._events)
                 return []
         with ThreadPoolExecutor(self._clients, thread_name_prefix="icemeta-fuzz") as pool:

@@ -14,6 +14,7 @@ from icemeta.fuzz.sandbox import Tally
 from icemeta.fuzz.sequential import CHECK
 
 _REQUESTS_SHOWN = 12
+_NAMES_SHOWN = 3
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,7 +30,7 @@ class FuzzReport:
     skipped: Mapping[str, str]
     """What the catalog does not offer or never accepted, and why."""
     undecided: int
-    """Histories that prove nothing, because a reply never came or the search for an order was too large."""
+    """Histories that prove nothing: a reply never came, a race could not be set up, or the search was too large."""
     left_behind: tuple[str, ...]
     stopped: str | None
     """Why the run ended early, if it did."""
@@ -73,10 +74,12 @@ class FuzzReport:
 
     @property
     def remarks(self) -> list[str]:
+        more = len(self.left_behind) - _NAMES_SHOWN
+        left = ", ".join(self.left_behind[:_NAMES_SHOWN]) + (f" and {more:,} more" if more > 0 else "")
         return [
             *(f"skipped {what}: {why}" for what, why in self.skipped.items()),
             *([f"undecided: {self.undecided} of the histories"] if self.undecided else []),
-            *(f"left behind: {name}" for name in self.left_behind),
+            *([f"left behind: {left}"] if left else []),
             *([f"stopped early: {self.stopped}"] if self.stopped else []),
         ]
 

@@ -22,12 +22,20 @@ _BUSY_RETRIES = 3
 _MAX_BUSY_WAIT_S = 5
 _LISTS = {Endpoint.LIST_TABLES: "identifiers", Endpoint.LIST_NAMESPACES: "namespaces"}
 # A catalog that advertises nothing often lacks these, and its router then answers 404.
-_OFTEN_ABSENT = (Endpoint.RENAME_TABLE, Endpoint.REGISTER_TABLE, Endpoint.COMMIT_TRANSACTION, Endpoint.UPDATE_NAMESPACE)
+_OFTEN_ABSENT = (
+    Endpoint.RENAME_TABLE,
+    Endpoint.REGISTER_TABLE,
+    Endpoint.COMMIT_TRANSACTION,
+    Endpoint.UPDATE_NAMESPACE,
+    Endpoint.DROP_TABLE,
+    Endpoint.DROP_NAMESPACE,
+)
 
 
 class RestTarget:
     def __init__(self, uri: str, properties: Mapping[str, str], throttle: Throttle) -> None:
         self.throttle = throttle
+        self.purges = True
         self._session = Session(uri, {**_DEFAULTS, **properties})
         self._cache: dict[TableName, tuple[str, Any]] = {}
         try:

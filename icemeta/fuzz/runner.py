@@ -130,8 +130,8 @@ class _Run:
         if levels is not None and not (levels and all(levels)):
             raise InvalidArgument(f"{namespace!r} is not a namespace")
         started, stopped = time.monotonic(), None
-        target, description = open_target(catalog, properties or {}, rate)
-        self.sandbox = sandbox = Sandbox(target, levels)
+        target, description, local = open_target(catalog, properties or {}, rate)
+        self.sandbox = sandbox = Sandbox(target, levels, shared=not local)
         try:
             sandbox.open()
             work()

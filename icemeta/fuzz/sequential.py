@@ -8,7 +8,7 @@ from itertools import count
 
 from icemeta.catalog.protocol import Namespace, TableName
 from icemeta.catalog.rest.wire import Endpoint
-from icemeta.fuzz.findings import Finding
+from icemeta.fuzz.findings import RULES, Finding
 from icemeta.fuzz.messages import Event, Request, short_name
 from icemeta.fuzz.model import tables
 from icemeta.fuzz.model.catalog import Prediction, State, new_table, predict
@@ -62,11 +62,9 @@ class Sequence:
         event = culprits[0]
         said = f" ({event.reply.message})" if event.reply.message else ""
         explanation = f"Request {self._events.index(event) + 1}, {event.request}, got {event.reply}{said}. {text}"
-        parts = set(event.request.parts) if vague else set()
-        if vague and self._names.style != "plain":
-            parts.add(f"names-{self._names.style}")
-        if vague:
-            parts.add(event.request.operation)
+        parts = {event.request.operation, *event.request.parts} if vague else set()
+        if RULES[rule][0] == "status" and self._names.style != "plain":
+            parts.add("awkward-names")
         finding = Finding(rule, subject, explanation, self._history, tuple(self._events), culprits, frozenset(parts))
         self._findings.append(finding)
 
@@ -122,7 +120,7 @@ class Sequence:
             # The catalog may have stumbled over any of several objections, or over none of them.
             text = f"The status should be {wanted}, because {objections[0].reason}."
             if len({objection.code for objection in objections}) == 1 and not prediction.optional:
-                self._report("wrong-status", f"{subject}:{reply}", text, event, vague=self._names.style != "plain")
+                self._report("wrong-status", f"{subject}:{reply}", text, event)
         elif reply.crashed:
             self._report("server-error", "500", "A client must take that as an unknown outcome.", event, vague=True)
         else:

@@ -32,8 +32,8 @@ class Steps:
                 return bodies.create_table(name, step["version"], step["layout"], properties, stage=stage)
             case "commit-staged":
                 return self._commit_staged(step)
-            case "commit":
-                key = self._sandbox.target.new_key() if step["twice"] else None
+            case "commit" | "first-append":
+                key = self._sandbox.target.new_key() if step.get("twice") else None
                 return replace(self._commit(step, state), key=key)
             case "transaction":
                 changes = {self._names.table(change["table"]): change for change in map(filled, step["changes"])}
@@ -73,7 +73,7 @@ class Steps:
         if name not in state.tables:
             return bodies.commit(name, [], [{"action": "set-properties", "updates": {KEYS["k0"]: "v"}}])
         table = state.tables[name]
-        requirements = [bodies.requirement(node, table) for node in step["require"]]
+        requirements = [bodies.requirement(node, table) for node in step.get("require", [])]
         return bodies.commit(name, requirements, bodies.Updates(table, self._serials).build(step["update"]))
 
     def _commit_staged(self, step: Node) -> Request | None:

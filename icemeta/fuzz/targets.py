@@ -42,6 +42,8 @@ class Throttle:
 
 class Target(Protocol):
     throttle: Throttle
+    purges: bool
+    """Whether a drop can ask for the table's files to go too."""
 
     def send(self, request: Request) -> Reply:
         """Send it once."""
@@ -64,6 +66,7 @@ class BackendTarget:
 
     def __init__(self, backend: CatalogBackend, throttle: Throttle, *, owned: bool = False) -> None:
         self.throttle = throttle
+        self.purges = False
         self._backend = backend
         self._owned = owned
         self._locations: dict[str, Storage] = {}

@@ -25,6 +25,8 @@ class Many:
     kinds: Mapping[str, int]
     fewest: int
     most: int
+    in_order: bool = False
+    """Each kind once, as far as the length goes."""
 
 
 # Three names that a careless catalog would confuse or mangle. None can climb out of a folder.
@@ -160,11 +162,12 @@ _NAMINGS = {"race-create": 4, "race-rename": 3, "race-drop": 2, "race-namespace"
 _GRAMMAR: dict[str, Mapping[str, Choices | Many]] = {
     "sequence": {
         "names": ("plain",) * 8 + tuple(NAMES),
-        "setup": Many({"first-table": 1, "second-table": 1, "create-namespace": 1}, 2, 4),
+        "setup": Many({"first-table": 1, "first-append": 1, "second-table": 1, "create-namespace": 1}, 1, 4, True),
         "steps": Many(_STEP_WEIGHTS, 10, 30),
     },
     "first-table": {**_DEFINITION, "table": (0,)},
-    "second-table": {**_DEFINITION, "table": (1, 0)},
+    "first-append": {"table": (0,), "update": Many({"append": 1}, 1, 2)},
+    "second-table": {**_DEFINITION, "table": (1,)},
     "change": _CHANGE,
     "race": {"version": _VERSION, "rounds": Many({"commit-round": 2, "naming-round": 1}, 2, 4)},
     "commit-round": {"moves": Many(_COMMITS, 3, MAX_CLIENTS)},

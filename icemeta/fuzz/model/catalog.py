@@ -42,11 +42,13 @@ class Prediction:
     after: State
     objections: list[Objection] = field(default_factory=list)
     optional: bool = False
+    may_conflict: bool = False
 
     @property
     def refusals(self) -> frozenset[int]:
         """Where several things are wrong with a request, a catalog may report any of them."""
-        return frozenset().union(*(one.statuses for one in self.objections), INVALID if self.optional else ())
+        allowed = INVALID if self.optional else CONFLICT if self.may_conflict else frozenset()
+        return allowed.union(*(one.statuses for one in self.objections))
 
     def object_if(self, condition: bool, code: str, reason: str, statuses: frozenset[int]) -> None:
         if condition:
@@ -126,6 +128,7 @@ def _commit(result: Prediction, state: State, name: TableName, change: Json, see
         commit.apply(update)
     result.after = result.after.with_table(name, _with_first_counter(commit.finish(), seen if table is None else None))
     result.objections += commit.objections
+    result.may_conflict |= commit.may_conflict
     result.optional |= commit.optional or not change["updates"]
 
 
@@ -143,7 +146,7 @@ def new_table(definition: Json, seen: Table | None) -> Table:
     theirs = tables.column_ids(chosen["schemas"].get(chosen["current-schema-id"], schema))
     ids: dict[int, int] = {asked: theirs.get(name, asked) for name, asked in tables.column_ids(schema).items()}
     field_ids = {one["name"]: one["field-id"] for one in chosen["partition-specs"].get(chosen["default-spec-id"], [])}
-    spec = [
+    spec: list[Json] = [
         one | {"source-id": ids[one["source-id"]], "field-id": field_ids.get(one["name"], one["field-id"])}
         for one in tables.spec_of(definition.get("partition-spec", {}))
     ]
@@ -158,7 +161,7 @@ def new_table(definition: Json, seen: Table | None) -> Table:
         "schemas": {table["current-schema-id"]: schema},
         "last-column-id": max(ids.values()),
         "partition-specs": {table["default-spec-id"]: spec},
-        "last-partition-id": max((one["field-id"] for one in spec), default=999),
+        "last-partition-id": max([999, *(one["field-id"] for one in spec)]),
         "sort-orders": {order_id: order} if order else {},
         "default-sort-order-id": order_id,
     }

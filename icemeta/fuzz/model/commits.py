@@ -82,6 +82,7 @@ class Commit:
     seen: Table | None = None
     objections: list[Objection] = field(default_factory=list)
     optional: bool = False
+    may_conflict: bool = False
     last_added: dict[str, int] = field(default_factory=dict)
     _needs_v3: bool = False
 
@@ -214,7 +215,7 @@ class Commit:
             if "parent-snapshot-id" in snapshot:
                 reason = f"the sequence number {number} is taken: the table has reached {table['last-sequence-number']}"
                 self._object("stale-sequence-number", reason, CONFLICT)
-            self.optional = True  # Java lets a snapshot without a parent start a line of its own
+            self.may_conflict = True  # or not: Java lets a snapshot without a parent start a line of its own
         if snapshot.get("first-row-id", table["next-row-id"]) < table["next-row-id"]:
             reason = f"the first-row-id {snapshot['first-row-id']} is below the next-row-id {table['next-row-id']}"
             self._object("stale-row-id", reason, CONFLICT)

@@ -121,11 +121,13 @@ class NoRemovedData:
 class NoDeletesFor:
     """No delete that the caller missed applies to these data files: replacing them would bring its rows back.
 
-    Files pinned to the sequence number `pinned` are still reached by the equality deletes that came after it.
+    Files pinned to the sequence number `pinned` are still reached by the equality deletes that came after it, as
+    long as their rows stay in one spec: `spec_ids` are those of the new files.
     """
 
     files: Named
     pinned: int | None = None
+    spec_ids: Collection[int] = ()
 
     def __call__(self, window: Window) -> None:
         added = window.entries(Scope(stats=True), ManifestContent.DELETES, EntryStatus.ADDED, ("overwrite", "delete"))
@@ -144,17 +146,24 @@ class NoDeletesFor:
     def _matches(self, window: Window, deletes: list[ManifestEntry]) -> Iterator[tuple[DataFile, ManifestEntry]]:
         from icemeta.scan.deletes import DeleteIndex
 
-        lost = {identity(entry.data_file): entry for entry in deletes if not self._still_applies(entry)}
-        if not lost:
+        if not deletes:
             return
         attempt = window.attempt
         data = of_content(attempt.manifests(window.parent), ManifestContent.DATA)
         entries = [entry for found in self.files.live(attempt, data) for entry in found.entries]
+        old_spec_ids = {entry.data_file.spec_id for entry in entries}
+        # An equality delete of a partitioned spec reaches only that spec's files, so a row can move in or out of it.
+        for delete in filter(self._is_later_equality, deletes):
+            spec = attempt.metadata.spec_by_id(delete.data_file.spec_id or 0)
+            reached = {spec_id == spec.spec_id for spec_id in (*old_spec_ids, *self.spec_ids)}
+            if len(reached) > 1 and not spec.is_unpartitioned:
+                raise _conflict(delete, "added the delete file", "would reach other rows in another partition spec")
+        lost = {identity(entry.data_file): entry for entry in deletes if not self._is_later_equality(entry)}
         index = DeleteIndex(attempt.metadata, lost.values(), one_snapshot=False)
         for entry, applying in zip(entries, index.match(entries), strict=True):
             yield from ((entry.data_file, lost[identity(delete)]) for delete in applying)
 
-    def _still_applies(self, delete: ManifestEntry) -> bool:
+    def _is_later_equality(self, delete: ManifestEntry) -> bool:
         is_equality = delete.data_file.content == FileContent.EQUALITY_DELETES
         return is_equality and self.pinned is not None and (delete.sequence_number or 0) > self.pinned
 

@@ -232,6 +232,9 @@ class _Commit:
     def _may_clean_up(self, landed: Request | None) -> bool:
         if any(request.in_doubt or request.verdict is None for request in self.requests):
             return False
+        # A conflict can be the answer to a second copy, whose first was stored and has been expired since.
+        if any(request.verdict is Verdict.UNDECIDED and request.adds_snapshots for request in self.requests):
+            return False
         # A snapshot that was seen only through its traces could be that of any attempt.
         return landed is None or self.failures < len(self.requests) or landed.is_stored
 

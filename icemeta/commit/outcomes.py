@@ -103,7 +103,22 @@ def _judge_claim(claim: Claim, table: LoadedTable) -> Verdict:
         return Verdict.LANDED if found.manifest_list == claim.manifest_list else Verdict.LOST
     if claim.branch is None:
         return _judge_staged(claim, metadata)
-    head = metadata.snapshot_by_ref(claim.branch)
+    if metadata.last_sequence_number < claim.sequence_number:
+        return Verdict.PENDING
+    verdict = _judge_by_branch(claim, claim.branch, table)
+    # A rollback and an expiry leave the branch as if the snapshot had never been, and delete what a retry would reuse.
+    return Verdict.UNDECIDED if verdict is not Verdict.LANDED and _may_be_expired(claim, table) else verdict
+
+
+def _may_be_expired(claim: Claim, table: LoadedTable) -> bool:
+    if claim.sequence_number:
+        return all(each.sequence_number != claim.sequence_number for each in reversed(table.metadata.snapshots))
+    return not table.storage.exists(claim.manifest_list)
+
+
+def _judge_by_branch(claim: Claim, branch: str, table: LoadedTable) -> Verdict:
+    metadata = table.metadata
+    head = metadata.snapshot_by_ref(branch)
     if (head.snapshot_id if head else None) == claim.head:
         return Verdict.PENDING
     if head is None:

@@ -154,7 +154,8 @@ class RewriteFiles(EditFiles):
     def checks(self, attempt: Attempt) -> Sequence[Check]:
         from icemeta.commit.deltas import vector_checks
 
-        deletes = [NoDeletesFor(self._named, self._pinned)] if self._named.data_paths else []
+        spec_ids = self._add[0].spec_ids()
+        deletes = [NoDeletesFor(self._named, self._pinned, spec_ids)] if self._named.data_paths else []
         return [*deletes, *vector_checks(self._positions)]
 
     def edit(self, attempt: Attempt, parent: Snapshot | None) -> Edit:

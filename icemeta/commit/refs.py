@@ -120,6 +120,7 @@ class CherryPick(EditFiles):
         self._source_id, self._wap_id = source, wap_id
         self._edit: Edit | None = None
         self._checks: Sequence[Check] = ()
+        self._added = Named()
         self._tried_moving = False
 
     def prepare(self, attempt: Attempt) -> Change:
@@ -127,7 +128,8 @@ class CherryPick(EditFiles):
         if self._source_id is None:
             self._source_id = staged_snapshot(metadata, self._wap_id or "")
         source, head = require_snapshot(metadata, self._source_id), self.target.head(metadata)
-        for ancestor in metadata.ancestors(head.snapshot_id) if head else ():
+        history = list(metadata.ancestors(head.snapshot_id)) if head else []
+        for ancestor in history:
             if ancestor.snapshot_id == source.snapshot_id and self._tried_moving:
                 return Change()
             _refuse_repeat(source, ancestor)
@@ -136,6 +138,8 @@ class CherryPick(EditFiles):
             return Change((move_branch(metadata, self.target.branch, source.snapshot_id),))
         if self._edit is None:
             self._read(attempt, source)
+        if history:
+            _refuse_hidden_repeat(source, history[-1])
         return super().prepare(attempt)
 
     def checks(self, attempt: Attempt) -> Sequence[Check]:
@@ -143,6 +147,9 @@ class CherryPick(EditFiles):
 
     def edit(self, attempt: Attempt, parent: Snapshot | None) -> Edit:
         assert self._edit is not None, "the source is read first"
+        for found in self._added.live(attempt, attempt.manifests(parent)):
+            path = found.entries[0].data_file.file_path
+            raise ValidationFailed(f"Snapshot {self._source_id} is already published: the branch has its file {path}")
         return self._edit
 
     def _read(self, attempt: Attempt, source: Snapshot) -> None:
@@ -153,6 +160,7 @@ class CherryPick(EditFiles):
                 "or a replacement of partitions can be repeated on another snapshot."
             )
         added, removed = (_files_of(attempt, source, status) for status in (EntryStatus.ADDED, EntryStatus.DELETED))
+        self._added = Named(file.file_path for file in added)
         summary = {"source-snapshot-id": str(source.snapshot_id)}
         if "wap.id" in source.summary:
             summary["published-wap-id"] = source.summary["wap.id"]
@@ -170,8 +178,24 @@ class CherryPick(EditFiles):
         self._edit = edit
 
 
+def _origins(snapshot: Snapshot) -> set[str]:
+    own = str(snapshot.snapshot_id)
+    return {own, snapshot.summary.get("source-snapshot-id", own)}
+
+
+def _refuse_hidden_repeat(source: Snapshot, oldest: Snapshot) -> None:
+    """An expired snapshot of the branch may have published the source, unless all of those are older than it."""
+    if oldest.parent_snapshot_id in (None, source.parent_snapshot_id):
+        return
+    if (oldest.sequence_number, oldest.timestamp_ms) >= (source.sequence_number, source.timestamp_ms):
+        raise ValidationFailed(
+            f"Snapshot {source.snapshot_id} may be published already: the branch's history since it was made is "
+            "partly expired. If its rows are not in the branch, append its files."
+        )
+
+
 def _refuse_repeat(source: Snapshot, ancestor: Snapshot) -> None:
-    if str(source.snapshot_id) in (str(ancestor.snapshot_id), ancestor.summary.get("source-snapshot-id")):
+    if _origins(source) & _origins(ancestor):
         raise ValidationFailed(f"Snapshot {source.snapshot_id} is already published, as {ancestor.snapshot_id}")
     wap_id = source.summary.get("wap.id")
     if wap_id and wap_id in (ancestor.summary.get("wap.id"), ancestor.summary.get("published-wap-id")):

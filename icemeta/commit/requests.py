@@ -94,6 +94,10 @@ class Request:
         # A store promises that nothing changed only with one of our own errors.
         return isinstance(self.error, CommitUnknown) or not isinstance(self.error, IcemetaError | None)
 
+    @property
+    def adds_snapshots(self) -> bool:
+        return any(part.change.snapshots for part in self.parts)
+
     def judge(self) -> None:
         # Anyone can set the same state, so a snapshot or a new table speaks for the whole request where there is one.
         if telling := [part for part in self.parts if part.change.snapshots or part.participant.creates]:

@@ -11,7 +11,7 @@ from icemeta.commit.summary import Tally, summarize
 from icemeta.errors import InvalidArgument, Unsupported, ValidationFailed
 from icemeta.manifests import ManifestFile, ManifestLayout, ManifestList, with_counts, write_manifest_list
 from icemeta.scan.listing import load_sources
-from icemeta.spec import AddSnapshot, SetSnapshotRef, Snapshot, SnapshotRef, TableMetadata, Update
+from icemeta.spec import AddSnapshot, AssertRefSnapshotId, SetSnapshotRef, Snapshot, SnapshotRef, TableMetadata, Update
 from icemeta.storage import join
 
 
@@ -132,7 +132,20 @@ class SnapshotOperation(Operation):
         if not self.target.stage:
             updates.append(move_branch(metadata, self.target.branch, snapshot_id))
         files = frozenset((location, *(manifest.manifest_path for manifest in content.manifests)))
-        return content.also + Change(tuple(updates), files=files, paths=content.paths)
+        return content.also + Change(tuple(updates), self._parent_stays(attempt.base), files, content.paths)
+
+    def _parent_stays(self, base: TableMetadata) -> tuple[AssertRefSnapshotId, ...]:
+        """A staged snapshot and a new branch move no ref that is at their parent, so nothing else asserts one.
+
+        The parent could then be expired while the request is on its way, and with it files that this snapshot lists.
+        """
+        branch = self.target.branch
+        names = [branch] if branch in base.refs else [branch, MAIN]
+        return tuple(
+            AssertRefSnapshotId(name, base.refs[name].snapshot_id if name in base.refs else None)
+            for name in names
+            if self.target.stage or name != branch
+        )
 
     @staticmethod
     def _counted(attempt: Attempt, manifests: Sequence[ManifestFile]) -> Sequence[ManifestFile]:

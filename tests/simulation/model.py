@@ -149,7 +149,9 @@ class Model:
         gone = sorted(path for path in view.needs if not self.storage.exists(path))
         require(not gone, f"{intent.name} stored a snapshot that needs the deleted files {gone}")
         found, wanted = Counter(place.uid for place in view.places), Counter(list(expected))
-        require(found == wanted, f"{intent.name} lost {[*wanted - found]} and duplicated or revived {[*found - wanted]}")
+        require(
+            found == wanted, f"{intent.name} lost {[*wanted - found]} and duplicated or revived {[*found - wanted]}"
+        )
         for place in view.places:
             self._check_row_id(intent, snapshot, place, placed.get(place.uid))
         self.rows[own], self.places[own] = expected, {place.uid: place for place in view.places}
@@ -172,5 +174,7 @@ def heads_of(metadata):
 
 def _fence(intent, snapshot, metadata):
     """An empty snapshot on one of the branches that the doubtful commit was for, or staged on main."""
-    moved = [step.branch for step in intent.steps.values() if heads_of(metadata).get(step.branch) == snapshot.snapshot_id]
+    moved = [
+        step.branch for step in intent.steps.values() if heads_of(metadata).get(step.branch) == snapshot.snapshot_id
+    ]
     return Step(moved[0] if moved else "main", staged=not moved)

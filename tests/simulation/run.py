@@ -46,6 +46,7 @@ class Simulation(World):
         self.failure = None
         self._batons, self._stalled_until = {}, {}
         self._finished = 0
+        self._cut_off = set()
         self.note(f"seed {seed}: {self.setup}")
 
     def run(self):
@@ -82,12 +83,17 @@ class Simulation(World):
         return self.random.choice(awake or list(self._batons))
 
     def fault(self, writer, what, kinds):
+        if writer in self._cut_off and not writer.at_server:
+            return "error" if kinds else None
         if not self._batons or self.random.random() >= self.fault_rate * (1 if what == "commit" else _weight(what) / 4):
             return None
         fault = self.random.choice([*kinds, *kinds, "crash"] if kinds else [None, None, None, "crash"])
         if fault:
             self.note(f"  {writer.name} meets '{fault}' at {what}")
             self.counts["fault", fault] += 1
+        if fault and what == "commit" and self.random.random() < 0.25:
+            self.note(f"  {writer.name} is cut off for the rest of its operation")
+            self._cut_off.add(writer)
         return fault
 
     def _round(self, turns):
@@ -134,6 +140,7 @@ class Simulation(World):
         self.note(f"{writer.name} ends {writer.intent.name}: {outcome}")
         self.counts[name, outcome] += 1
         self._finished += outcome not in ("idle", "unchanged")
+        self._cut_off.discard(writer)
         writer.intent = None
         return outcome
 
@@ -175,6 +182,8 @@ def main(first, count):
         except AssertionError as error:
             failed += 1
             print(f"seed {seed}: {str(error).splitlines()[0]}", flush=True)
+        if (done := seed - first + 1) % 500 == 0:
+            print(f"{done} seeds run, {failed} failed", flush=True)
     for name in sorted({name for name, _ in counts}):
         print(name, {outcome: n for (each, outcome), n in sorted(counts.items()) if each == name})
     print(f"{failed} of {count} seeds failed, in {time.process_time():.0f} s of CPU")

@@ -16,7 +16,12 @@ WRITERS = st.integers(0, 2)
 OPERATIONS = st.sampled_from(workload.OPERATIONS)
 SEEDS = st.integers(0, 1 << 16)
 SETUPS = st.builds(
-    Setup, st.booleans(), st.sampled_from([2, 3, 1]), st.sampled_from(workload.SPECS), st.sampled_from([2, 100]), st.booleans()
+    Setup,
+    st.booleans(),
+    st.sampled_from([2, 3, 1]),
+    st.sampled_from(workload.SPECS),
+    st.sampled_from([2, 100]),
+    st.booleans(),
 )
 
 ANSWERS = {"committed", "unchanged", "idle", "ValidationFailed", "HeadMoved", "InvalidUpdate"}

@@ -137,12 +137,17 @@ class World:
         if (match := _FOLDER_VERSION.search(location)) and int(match[1]) > _number(self.model.locations[-1]):
             self.published(intent, location)
 
+    def files(self):
+        return {each.location: self.storage.read(each.location) for each in self.storage.list_files(WAREHOUSE)}
+
     def check(self):
         table = self.observer()
         require(table.metadata_location == self.model.locations[-1], "the table is not at its last stored version")
         findings = table.check(all_snapshots=True, data_files=True).findings
         # Catalogs let a snapshot without a parent have a used number, which Java needs to replace a table.
-        numbers = [each.sequence_number for each in table.snapshots() if each.parent_snapshot_id and each.sequence_number]
+        numbers = [
+            each.sequence_number for each in table.snapshots() if each.parent_snapshot_id and each.sequence_number
+        ]
         if len(set(numbers)) == len(numbers):
             findings = [each for each in findings if each.rule.code != "sequence-unique"]
         require(not findings, f"check found {[(each.rule.code, each.message) for each in findings]}")
@@ -162,7 +167,7 @@ class Writer:
 
     def restart(self):
         world, storage = self.world, _Storage(self)
-        self.dead = False
+        self.dead = self.at_server = False
         if world.setup.folder:
             self.catalog = FolderCatalog(WAREHOUSE, runtime=self.runtime, storage=storage)
         else:
@@ -238,7 +243,9 @@ class _Storage(MemoryStorage):
 
     def create(self, location, data):
         intent = self._writer.intent
-        self._call("create", location, kinds=("lost reply", "late"), effect=lambda: self._world.create(intent, location, data))
+        self._call(
+            "create", location, kinds=("lost reply", "late"), effect=lambda: self._world.create(intent, location, data)
+        )
 
     def delete(self, location):
         def effect():
@@ -303,9 +310,11 @@ class _Wire:
             self._world.late.append((intent, self._later(intent, requires, updates)))
         if fault in ("late", "lost request"):
             raise CommitUnknown("The catalog did not answer")
+        writer.at_server = True
         try:
             loaded = writer.catalog.commit(name, requires, updates)
         finally:
+            writer.at_server = False
             writer.request("reply")
         if fault == "sent twice":
             intent.falsely_refused = True

@@ -61,10 +61,11 @@ class FolderTables(Committer):
         """Raise unless the table's folder may hold a table."""
 
     def load(self, name: TableName) -> LoadedTable:
-        table = self._state(name).table
-        if table is None:
-            raise NoSuchTable(f"There is no table at {self._folder_of(name)}")
-        return table
+        state = self._state(name)
+        if state.table is None:
+            dropped = ": it was dropped, and its files were kept" if state.head else ""
+            raise NoSuchTable(f"There is no table at {self._folder_of(name)}{dropped}")
+        return state.table
 
     def drop(self, name: TableName) -> None:
         while True:
@@ -90,8 +91,8 @@ class FolderTables(Committer):
             # Later commits may delete the file before we read it.
             with suppress(FileMissing):
                 table = self._read(name, head)
-                # Deletions can leave a gap, where counting upwards stops short of the head.
-                if head.listed or attempt > 0 or table is None or not deletes_old_versions(table.metadata):
+                versions.may_have_gaps = table is not None and deletes_old_versions(table.metadata)
+                if head.listed or attempt > 0 or not versions.may_have_gaps:
                     return _State(head, table)
         raise FileMissing(f"The newest metadata file in {versions.folder} cannot be found")
 

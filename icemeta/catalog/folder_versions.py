@@ -1,12 +1,13 @@
 """Finding the newest version in a table folder laid out as Java's Hadoop tables are.
 
 Version N is `metadata/vN.metadata.json`, and `version-hint.text` holds a recent N. Counting upwards from the hint is
-quick, but stops short where old versions were deleted out of order, and does not notice that another catalog has taken
-the folder over. A listing sees both, at a cost that grows with the history. So a short history is listed on every
-look, and a long one on the first, on every doubt, and as often as keeps the average cost flat.
+quick, but stops short where old versions were deleted out of order. So the versions are listed on the first look, on
+every doubt, and while they are few. Every look lists the names that another catalog would have given its files, since
+a handle that missed a takeover would fork the table, and take the new owner's files for orphans.
 """
 
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from icemeta.catalog.metadata_files import SUFFIXES
@@ -18,7 +19,7 @@ _NUMBERED = re.compile(rf"v(0|[1-9][0-9]{{0,17}})(?:{_ENDINGS})")
 # Other catalogs count from 00000. Java's temporary file for a Hadoop table is a bare UUID, which can start alike.
 _FOREIGN = re.compile(rf"(?![0-9a-f]{{8}}(?:-[0-9a-f]{{4}}){{3}}-[0-9a-f]{{12}}\.)[0-9]+-.*(?:{_ENDINGS})")
 _NUMBER = re.compile(r"[0-9]{1,18}")
-_NAMES_PER_LOOK = 64
+_FEW_NAMES = 128
 _LISTING_ATTEMPTS = 5
 
 
@@ -38,14 +39,16 @@ class VersionFolder:
         self.folder = join(table_folder, "metadata")
         self._hint_location = join(self.folder, "version-hint.text")
         self._last_seen = 0
-        self._looks_before_listing = 0
+        self._is_long = False
+        self.may_have_gaps = False
+        """Whether the table deletes its old versions, so that only a listing finds the newest."""
 
     def head(self, *, thorough: bool = False) -> Head | None:
         head = None
-        if self._looks_before_listing > 0 and not thorough:
-            self._looks_before_listing -= 1
-            if (hinted := self.hinted_version()) is not None:
-                head = self._count_from(max(hinted, self._last_seen))
+        if self._is_long and not (thorough or self.may_have_gaps) and (hinted := self.hinted_version()) is not None:
+            if foreign := _foreign_files(self._storage.list_names(self.folder, ("0",)), has_versions=True):
+                raise self._belongs_elsewhere(foreign)
+            head = self._count_from(max(hinted, self._last_seen))
         head = head or self._list()
         self._last_seen = (head and head.version) or 0
         return head
@@ -83,7 +86,7 @@ class VersionFolder:
 
     def _list(self) -> Head | None:
         for _ in range(_LISTING_ATTEMPTS):
-            self._looks_before_listing = 0
+            self._is_long = False
             names = set(self._storage.list_names(self.folder, ("v", "0")))
             if not any(map(_NUMBERED.fullmatch, names)):
                 # Another catalog's numbers need not start with a zero.
@@ -94,13 +97,13 @@ class VersionFolder:
             versions = [int(match[1]) for match in map(_NUMBERED.fullmatch, names) if match]
             if hint and not _NUMBER.fullmatch(hint) and (named := self._named_by(hint)):
                 return named
-            if foreign := _foreign_files(names, bool(versions)):
+            if foreign := _foreign_files(names, has_versions=bool(versions)):
                 raise self._belongs_elsewhere(foreign)
             newest = max(versions, default=-1)
             if not _NUMBER.fullmatch(hint) or int(hint) <= newest:
                 if not versions:
                     return None
-                self._looks_before_listing = len(names) // _NAMES_PER_LOOK
+                self._is_long = len(versions) > _FEW_NAMES
                 suffix = next(suffix for suffix in SUFFIXES if f"v{newest}{suffix}" in names)
                 return Head(newest, self.location(newest, suffix), listed=True)
             if head := self._count_from(int(hint)):
@@ -128,7 +131,8 @@ class ForeignFolder(CatalogError):
     """The folder holds a table whose current version is recorded elsewhere."""
 
 
-def _foreign_files(names: set[str], has_versions: bool) -> list[str]:
+def _foreign_files(names: Iterable[str], *, has_versions: bool) -> list[str]:
+    names = [name for name in names if name.endswith(SUFFIXES)]
     if has_versions:
         return [name for name in names if name[0] == "0" and _FOREIGN.fullmatch(name)]
-    return [name for name in names if _FOREIGN.fullmatch(name) or (name[0] == "v" and name.endswith(SUFFIXES))]
+    return [name for name in names if _FOREIGN.fullmatch(name) or name[0] == "v"]

@@ -27,6 +27,7 @@ from icemeta.errors import (
 from icemeta.runtime import Runtime
 from icemeta.spec import TableMetadata, parse_metadata, serialize_metadata
 from icemeta.storage import Storage, absolute_location, join, split
+from icemeta.storage.locations import refuse_password
 
 # The property that gives a namespace a row when it has no other. Java hides it, and so do we.
 _MARKER = "exists"
@@ -85,6 +86,7 @@ class _Moved(Exception):
 class PointerCatalog(Committer):
     def __init__(self, warehouse: str | None, storage: Storage, runtime: Runtime) -> None:
         super().__init__(storage, runtime)
+        refuse_password(warehouse or "", "The warehouse")
         self.warehouse = absolute_location(warehouse) if warehouse else None
 
     @abstractmethod

@@ -17,6 +17,7 @@ from functools import cache
 from typing import Any, ClassVar
 
 from icemeta.catalog.pointers import Access
+from icemeta.catalog.sql_uris import bad_postgres_uri, libpq_uri, sqlite_path
 from icemeta.errors import InvalidArgument, Unsupported, import_extra
 from icemeta.storage.settings import flag, seconds
 
@@ -25,6 +26,7 @@ Connection = Any
 # Any number, as long as every release uses the same: "icemeta" in ASCII.
 _POSTGRES_LOCK = 0x6963656D657461
 _IDLE_CONNECTIONS = 8
+_TIMEOUT_S = 30
 _URI = re.compile(r"(?P<jdbc>jdbc:)?(?P<kind>\w+)(?:\+\w+)?:(?P<rest>.*)", re.DOTALL | re.IGNORECASE)
 
 
@@ -34,11 +36,12 @@ def open_database(uri: str, properties: Mapping[str, str]) -> "Database":
     if match is None:
         raise InvalidArgument("A SQL catalog's URI starts with sqlite:/// or postgresql://")
     kind, rest = match["kind"].lower(), match["rest"]
-    timeout_s = seconds(properties, "sql.timeout", 30)
     if kind == "sqlite":
-        return _Sqlite(f"///{rest}" if match["jdbc"] else rest, timeout_s, flag(properties, "local.fsync", True))
+        path, options = sqlite_path(f"///{rest}" if match["jdbc"] else rest)
+        timeout_s = seconds({**options, **properties}, "sql.timeout", _TIMEOUT_S)
+        return _Sqlite(path, timeout_s, flag(properties, "local.fsync", True))
     if kind in ("postgres", "postgresql"):
-        return _Postgres(f"postgresql:{rest}", timeout_s)
+        return _Postgres(libpq_uri(rest), seconds(properties, "sql.timeout", _TIMEOUT_S))
     raise Unsupported(f"SQL catalogs run on SQLite and PostgreSQL, not on {kind}")
 
 
@@ -127,14 +130,9 @@ class _Sqlite(Database):
     # A deferred transaction that later writes fails at once if another writer is active, instead of waiting.
     _begin: ClassVar = {Access.READ: ("BEGIN",), Access.SWAP: ("BEGIN IMMEDIATE",), Access.WRITE: ("BEGIN IMMEDIATE",)}
 
-    def __init__(self, after_scheme: str, timeout_s: float, fsync: bool) -> None:
+    def __init__(self, path: str, timeout_s: float, fsync: bool) -> None:
         super().__init__()
         self._timeout_s, self._fsync = timeout_s, fsync
-        if not (after_scheme + "/").startswith("///"):
-            raise InvalidArgument("A SQLite URI has three slashes before a relative path, and four before an absolute")
-        path, options, _ = after_scheme[3:].partition("?")
-        if options:
-            raise InvalidArgument("A SQLite URI takes no options after '?'. The property sql.timeout sets the wait.")
         if path in ("", ":memory:"):
             # Such a database lives in its one connection, which threads take in turn.
             self._turn = threading.Lock()
@@ -169,16 +167,13 @@ class _Postgres(Database):
         self.error = self._driver.Error
         self._timeout_ms = math.ceil(timeout_s * 1000)
         try:
-            given = self._driver.conninfo.conninfo_to_dict(uri) if uri.startswith("postgresql://") else None
+            given = self._driver.conninfo.conninfo_to_dict(uri)
         except (self.error, ValueError):
             given = None
         where = [str(given.get(key, "")) for key in ("host", "port", "dbname")] if given is not None else []
         # Where the URI is split in the wrong place, part of the password ends up in one of these.
         if given is None or "@" in "".join(where) or not re.fullmatch("[0-9,]*", where[1]):
-            raise InvalidArgument(
-                "The catalog's URI should look like postgresql://user:password@host:5432/database, with any @, / or % "
-                "in the password written as %40, %2F or %25, and only libpq's options after '?'"
-            )
+            raise bad_postgres_uri()
         self._settings = {"connect_timeout": math.ceil(timeout_s), "tcp_user_timeout": self._timeout_ms, **given}
         self.label = f"postgresql://{where[0]}:{where[1] or 5432}/{where[2]}"
 

@@ -11,7 +11,7 @@ import orjson
 
 from icemeta.cli.options import Connection, catalog_options, create_namespaces, json_option, key_values
 from icemeta.cli.output import print_outcome, warn
-from icemeta.errors import FormatError, InvalidArgument, NoSuchNamespace, StorageError, Unsupported
+from icemeta.errors import FormatError, IcemetaError, InvalidArgument, NoSuchNamespace
 
 if TYPE_CHECKING:
     from icemeta.catalog import CatalogBackend, Namespace, TableName
@@ -164,7 +164,7 @@ def drop_table(name: str, connection: Connection, as_json: bool) -> None:
     backend, table_name = connection.catalog().backend, _table_name(name)
     location = None
     # A table whose metadata is lost or damaged can still be dropped.
-    with suppress(StorageError, FormatError, Unsupported):
+    with suppress(IcemetaError):
         location = backend.load(table_name).metadata_location
     backend.drop(table_name)
     last = f" Its last metadata file is {location}" if location else ""

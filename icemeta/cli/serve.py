@@ -37,14 +37,15 @@ def serve(
 ) -> None:
     """Run a REST catalog whose tables lie in --warehouse, until interrupted.
 
-    --catalog is a SQLite or PostgreSQL catalog. Without it, the file catalog.db in the warehouse is used.
+    --catalog is a SQLite or PostgreSQL catalog. Without it, the file catalog.db in the warehouse is used, and the
+    warehouse is ./warehouse by default.
     """
     from icemeta.server import Server, create_app
     from icemeta.server.listener import check_address
 
     check_address(host, token is not None)
     app = create_app(
-        connection.properties.get("warehouse"),
+        connection.properties.get("warehouse") or (None if connection.uri else "warehouse"),
         connection.uri,
         connection.properties,
         token=token,

@@ -4,12 +4,14 @@ import os
 from collections.abc import Mapping
 
 from icemeta.catalog import connect
+from icemeta.catalog.connecting import resolve
 from icemeta.catalog.sql import SqlCatalog
 from icemeta.errors import InvalidArgument, StorageError
 from icemeta.runtime import SYSTEM, Runtime
 from icemeta.server.app import MAX_BODY_BYTES, CatalogApp
 from icemeta.server.warehouse import Warehouse
-from icemeta.storage import is_local, local_path
+from icemeta.storage import absolute_location, is_local, local_path
+from icemeta.storage.locations import refuse_password
 
 # What clients need to find the store. Keys are never passed on: each client brings its own.
 _SHARED_WITH_CLIENTS = ("s3.endpoint", "s3.region", "s3.path-style-access", "s3.force-virtual-addressing")
@@ -27,6 +29,9 @@ def create_app(
 ) -> CatalogApp:
     """The ASGI application for a SQL catalog, given by URI or by name. The default is `catalog.db` in the warehouse."""
     properties = {**(properties or {}), **({"warehouse": os.fspath(warehouse)} if warehouse else {})}
+    if catalog is not None:
+        catalog, properties = resolve(catalog, properties)
+    refuse_password(properties.get("s3.endpoint", ""), "The property s3.endpoint")
     folder = _make_folder(properties.get("warehouse"))
     if catalog is None:
         if folder is None:
@@ -58,7 +63,7 @@ def create_app(
 def _make_folder(warehouse: str | None) -> str | None:
     if not warehouse or not is_local(warehouse):
         return None
-    folder = os.path.abspath(local_path(warehouse))
+    folder = local_path(absolute_location(warehouse))
     try:
         os.makedirs(folder, exist_ok=True)
     except OSError as error:

@@ -19,6 +19,7 @@ from icemeta.errors import (
     FormatError,
     IcemetaError,
     InvalidArgument,
+    StorageError,
     TableExists,
     Unsupported,
 )
@@ -128,7 +129,8 @@ class Handlers:
             return self._changed(name, self._catalog.register(name, location))
         except FileMissing as error:
             return problem(400, "NotFoundException", str(error))
-        except FormatError as error:
+        except (FormatError, StorageError) as error:
+            # Registering only reads files, and does so before it changes anything.
             raise InvalidArgument(str(error)) from error
         except TableExists as error:
             if overwrite:

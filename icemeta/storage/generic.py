@@ -13,7 +13,7 @@ import fsspec
 
 from icemeta.errors import FileExists, FileMissing, IcemetaError, StorageError, Unsupported
 from icemeta.runtime import run_tasks
-from icemeta.storage.locations import join, scheme_of, split
+from icemeta.storage.locations import join, refuse_password, scheme_of, split
 from icemeta.storage.protocol import CredentialProvider, FileInfo
 from icemeta.storage.streams import RangeReader, UploadOnClose
 
@@ -64,6 +64,7 @@ class FsspecStorage:
 
     def create(self, location: str, data: bytes) -> None:
         """fsspec's own create-if-absent mostly checks and then writes. Only in memory can a lock make that atomic."""
+        refuse_password(location)
         if scheme_of(location) != "memory":
             raise Unsupported(
                 f"Cannot create {location} atomically: icemeta can promise that only on local disks and S3. "
@@ -124,6 +125,7 @@ class FsspecStorage:
 
     @contextmanager
     def _filesystem(self, action: str, location: str) -> Iterator[Any]:
+        refuse_password(location)
         scheme = scheme_of(location)
         if "::" in location:
             raise Unsupported(f"Cannot {action} {location}: fsspec takes '::' to chain one store onto another")
@@ -135,8 +137,10 @@ class FsspecStorage:
             kind = fsspec.get_filesystem_class(scheme)
         except (ImportError, ValueError) as error:
             raise Unsupported(f"Cannot {action} {location}: {error}") from None
+        # To a store, the text "false" would be true.
+        typed = {key: {"true": True, "false": False}.get(value.lower(), value) for key, value in options.items()}
         try:
-            yield kind(**{**kind._get_kwargs_from_urls(location), **options, "use_listings_cache": False})
+            yield kind(**{**kind._get_kwargs_from_urls(location), **typed, "use_listings_cache": False})
         except IcemetaError:
             raise
         except Exception as error:

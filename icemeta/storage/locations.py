@@ -6,11 +6,23 @@ A location is not a URL: as in Java, nothing in it is percent-decoded, and `?` a
 import os
 import re
 
+from icemeta.errors import InvalidArgument
+
 S3_SCHEMES = ("s3", "s3a", "s3n")
 
 # A scheme has two letters or more, which leaves `C:/` a path.
 _SCHEME = re.compile(r"([A-Za-z][A-Za-z0-9+.-]+):/")
 _FILE_PREFIX = re.compile(r"file:(?://(?:localhost)?(?=/)|//)?", re.IGNORECASE)
+_PASSWORD = re.compile(r"[^/]*://(?:[^/:]*:(?:[^/]*|(?![0-9]*/).*)@|.*[?&](?:password|sig|X-Amz-Signature)=)")
+
+
+def refuse_password(url: str, what: str = "A location") -> None:
+    """A location is quoted in messages and stored in metadata, so it is no place for a secret."""
+    if _PASSWORD.match(url):
+        raise InvalidArgument(
+            f"{what} cannot hold a password or a signature. Give a store's credentials as properties, such as "
+            "s3.secret-access-key or fsspec.SCHEME.password, and a catalog's URI to --catalog or load_catalog."
+        )
 
 
 def scheme_of(location: str) -> str:
@@ -30,9 +42,9 @@ def local_path(location: str) -> str:
 
 
 def absolute_location(location: str) -> str:
-    """The location as given, unless it depends on the working directory."""
+    """The location as given, unless it depends on the working directory or starts with `~/`."""
     if is_local(location) and not os.path.isabs(path := local_path(location)):
-        return os.path.abspath(path)
+        return os.path.abspath(os.path.expanduser(path) if path.startswith("~/") else path)
     return location
 
 

@@ -7,14 +7,14 @@ from typing import BinaryIO
 from icemeta.storage.local import LocalStorage
 from icemeta.storage.locations import S3_SCHEMES, scheme_of
 from icemeta.storage.protocol import CredentialProvider, FileInfo, Storage
-from icemeta.storage.settings import flag
+from icemeta.storage.settings import flag, storage_properties
 
 
 def open_storage(
     properties: Mapping[str, str] | None = None, *, credentials: CredentialProvider | None = None
 ) -> Storage:
     """A storage that picks the store by each location's scheme. Opening is cheap: connections are shared."""
-    return _RoutingStorage(dict(properties or {}), credentials)
+    return _RoutingStorage(storage_properties(properties or {}), credentials)
 
 
 class _RoutingStorage:

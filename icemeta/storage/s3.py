@@ -11,7 +11,7 @@ from functools import partial
 from typing import IO, Any, BinaryIO, Generic, TypeVar, cast
 
 from icemeta.errors import FileExists, FileMissing, StorageError, Unsupported
-from icemeta.storage.locations import join, split
+from icemeta.storage.locations import join, refuse_password, split
 from icemeta.storage.protocol import CredentialProvider, FileInfo
 from icemeta.storage.s3_client import REQUESTS_IN_FLIGHT, S3Client, client_for
 from icemeta.storage.streams import RangeReader, UploadOnClose
@@ -261,6 +261,7 @@ async def _put_if_absent(target: _Object, data: bytes, tag: dict[str, str]) -> N
 
 
 def _bucket_and_key(location: str) -> tuple[str, str]:
+    refuse_password(location)
     bucket, _, key = location.partition("://")[2].partition("/")
     if not bucket:
         raise StorageError(f"{location} names no bucket: expected s3://bucket/key")

@@ -7,6 +7,7 @@ from functools import lru_cache
 from typing import Any
 
 from icemeta.errors import InvalidArgument, Unsupported, import_extra
+from icemeta.storage.locations import refuse_password
 from icemeta.storage.settings import flag, seconds
 
 REQUESTS_IN_FLIGHT = 32
@@ -25,6 +26,7 @@ class S3Client:
         self.endpoint = properties.get("s3.endpoint") or None
         if self.endpoint is not None and not self.endpoint.startswith(("http://", "https://")):
             raise InvalidArgument("The property s3.endpoint must start with https:// or http://")
+        refuse_password(self.endpoint or "", "The property s3.endpoint")
         if setting("role-arn") or flag(properties, "s3.remote-signing-enabled", False):
             raise Unsupported(
                 "s3.role-arn and remote signing are not supported. Use vended credentials, or a profile that "

@@ -21,3 +21,9 @@ def seconds(properties: Mapping[str, str], key: str, default: float) -> float:
     if not 0 < value < math.inf:
         raise InvalidArgument(f"The property {key} must be a positive number of seconds, not {properties[key]!r}")
     return value
+
+
+def storage_properties(properties: Mapping[str, str]) -> dict[str, str]:
+    """Only what a store reads. A storage is pickled for workers, and the catalog's own secrets need not go along."""
+    prefixes = ("local.", "s3.", "client.", "gcs.", "adls.", "fsspec.")
+    return {key: value for key, value in properties.items() if key.startswith(prefixes)}

@@ -132,14 +132,14 @@ def test_a_writer_whose_snapshot_landed_and_expired_is_not_told_it_failed(writer
         append(writer, 2)
 
 
-def test_a_long_history_is_not_listed_on_every_load_and_a_gap_does_not_hide_its_head(writer, rival, storage, folder):
+def test_a_long_history_costs_a_load_one_listing_and_a_gap_does_not_hide_its_head(writer, rival, storage, folder):
     new_table(rival, {"write.metadata.previous-versions-max": "1"})
     for number in range(200):
         set_property(rival, "n", str(number))
     loaded = writer.load(NAME)
     storage.calls.clear()
     assert writer.load(NAME) is loaded
-    assert "list_names" not in [call[0] for call in storage.calls]
+    assert [call[0] for call in storage.calls].count("list_names") == 1
     appending(rival, 1, 2, 3)()
     (folder / "v202.metadata.json").unlink()
     assert history(writer) == [3, 2, 1]
@@ -208,6 +208,8 @@ def test_a_slow_writer_does_not_revive_a_dropped_table(writer, rival, storage, f
     storage.before["create"] = lambda: rival.drop(NAME)
     with pytest.raises(NoSuchTable):
         append(writer, 1)
+    with pytest.raises(NoSuchTable, match="was dropped"):
+        writer.load(NAME)
     # Stored by users, so it must be recognised for ever.
     assert (folder / "v2.metadata.json").read_bytes() == b'{"icemeta-dropped-table":1}'
 

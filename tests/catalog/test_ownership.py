@@ -64,12 +64,22 @@ def test_a_hint_that_names_a_files_stem_allows_reading(catalog, tmp_path):
     assert_read_only(store, name, "another catalog", tmp_path)
 
 
-def test_a_folder_that_a_catalog_has_taken_over_is_closed_to_open_handles(catalog, tmp_path):
-    store, name = create_location(tmp_path / "t", DEFINITION)
-    catalog.register(NAME, store.load(name).metadata_location)
+@pytest.mark.parametrize("properties", [{}, PRUNING])
+@pytest.mark.parametrize("commits", [0, 200])
+def test_a_folder_that_a_catalog_has_taken_over_is_closed_to_open_handles(catalog, tmp_path, commits, properties):
+    definition = TableDefinition(SCHEMA, properties=properties)
+    store, name = create_location(tmp_path / "t", definition, {"local.fsync": "false"})
+    for number in range(commits):
+        set_property(store, "n", str(number), name)
+    reader = open_location(tmp_path / "t")[0]
+    catalog.register(NAME, reader.load(name).metadata_location)
     append(catalog, 1)
+    before = contents(tmp_path)
     with pytest.raises(CatalogError, match="another catalog"):
-        append(store, 2, name)
+        set_property(store, "a", name=name)
+    with pytest.raises(CatalogError, match="another catalog"):
+        reader.load(name)
+    assert contents(tmp_path) == before
 
 
 def test_javas_temporary_file_is_no_sign_of_another_catalog(tmp_path):

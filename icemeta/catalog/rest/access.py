@@ -3,6 +3,7 @@
 import math
 import threading
 from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
 from icemeta.catalog.protocol import TableName
@@ -12,6 +13,7 @@ from icemeta.catalog.rest.session import Call, Session
 from icemeta.catalog.rest.wire import Endpoint, member
 from icemeta.errors import IcemetaError, StorageError
 from icemeta.storage import is_local, normalize_location
+from icemeta.storage.settings import storage_properties
 
 _MAX_HEAD_START_MS = 300_000
 _MIN_INTERVAL_MS = 1000
@@ -29,6 +31,9 @@ class TableAccess:
         self.update(body)
 
     def __reduce__(self) -> tuple[Any, ...]:
+        if self._expires_at_ms == math.inf:
+            # Nothing will need renewing, so workers get no credentials for the catalog.
+            return partial, (_choose, [(prefix, storage_properties(settings)) for prefix, settings in self._choices])
         return TableAccess, (self._session, self._name, self._body)
 
     def update(self, body: wire.Json) -> None:
@@ -53,8 +58,7 @@ class TableAccess:
             with self._renewing:
                 if now_ms() >= self._renew_at_ms:
                     self._renew()
-        spelled = _spelling(location)
-        return next(settings for prefix, settings in self._choices if spelled.startswith(prefix))
+        return _choose(self._choices, location)
 
     def _plan_renewal(self, expires_at_ms: float) -> None:
         now_ms = self._session.runtime.now_ms()
@@ -76,6 +80,11 @@ class TableAccess:
             if self._session.runtime.now_ms() >= self._expires_at_ms:
                 raise StorageError(f"The storage credentials for {self._name} have expired: {error}") from error
             self._plan_renewal(self._expires_at_ms)
+
+
+def _choose(choices: list[tuple[str, Settings]], location: str) -> Settings:
+    spelled = _spelling(location)
+    return next(settings for prefix, settings in choices if spelled.startswith(prefix))
 
 
 def _spelling(location: str) -> str:

@@ -18,10 +18,10 @@ from icemeta.catalog.rest.http import Reply
 from icemeta.catalog.rest.replies import Version, read_version
 from icemeta.catalog.rest.session import Call, Session
 from icemeta.catalog.rest.wire import Endpoint, member
-from icemeta.errors import CatalogError, IcemetaError
+from icemeta.errors import CatalogError, IcemetaError, NoSuchTable
 from icemeta.runtime import SYSTEM, Runtime
 from icemeta.spec import Requirement, TableMetadata, Update
-from icemeta.storage import is_within, open_storage
+from icemeta.storage import absolute_location, is_within, join, open_storage
 
 T = TypeVar("T")
 
@@ -71,12 +71,14 @@ class RestCatalog:
         return self._session.call(Call(Endpoint.LOAD_TABLE, name, etag=etag), read)
 
     def commit(self, name: TableName, requires: Sequence[Requirement], updates: Sequence[Update]) -> LoadedTable:
-        seen = self._seen.get(name)
+        seen = self._writable(name)
         body = wire.change_to_json(TableChange(name, requires, updates))
         call = Call(Endpoint.COMMIT_TABLE, name, body, token=seen.access.token if seen else None)
         return self._session.call(call, partial(self._read_commit, name))
 
     def commit_many(self, changes: Sequence[TableChange]) -> None:
+        for change in changes:
+            self._writable(change.name)
         self._send(Endpoint.COMMIT_TRANSACTION, (), {"table-changes": [wire.change_to_json(one) for one in changes]})
 
     def create(self, name: TableName, definition: TableDefinition, *, stage: bool = False) -> LoadedTable:
@@ -86,7 +88,7 @@ class RestCatalog:
         )
 
     def register(self, name: TableName, metadata_location: str) -> LoadedTable:
-        body = {"name": name.name, "metadata-location": metadata_location}
+        body = {"name": name.name, "metadata-location": absolute_location(metadata_location)}
         return self._session.call(Call(Endpoint.REGISTER_TABLE, name, body), partial(self._read_table, name))
 
     def rename(self, name: TableName, to: TableName) -> None:
@@ -131,6 +133,14 @@ class RestCatalog:
 
     def close(self) -> None:
         self._session.close()
+
+    def _writable(self, name: TableName) -> _Seen | None:
+        """Other servers commit to a registered copy, and then write into the original's folder."""
+        if (seen := self._seen.get(name)) and seen.table.read_only:
+            # The name may have passed to another table since.
+            with suppress(NoSuchTable):
+                self.load(name).require_writable()
+        return self._seen.get(name)
 
     def _send(self, endpoint: Endpoint, about: TableName | Namespace, body: wire.Json | None = None) -> None:
         self._session.call(Call(endpoint, about, body), Reply.expect_no_page)
@@ -202,7 +212,11 @@ class RestCatalog:
 
 
 def _read_only(metadata: TableMetadata, location: str | None) -> str | None:
-    """Catalogs lay out a table's folder as they like, so only a file outside it marks a registered copy."""
-    if not location or is_within(location, metadata.location):
+    """Catalogs lay out a table's folder as they like, so a file inside it is a copy only if its log lies elsewhere."""
+    if not location:
+        return None
+    usual = join(metadata.location, "metadata")
+    left_its_history = bool(metadata.metadata_log) and is_within(metadata.metadata_log[-1].metadata_file, usual)
+    if is_within(location, usual if left_its_history else metadata.location):
         return None
     return copy_warning(metadata, location, metadata.metadata_folder())

@@ -53,6 +53,8 @@ def refusal(endpoint: Endpoint, problem: Problem, message: str, retry_after_s: f
     """The error for a request that is known to have changed nothing."""
     if endpoint in _COMMITS and problem.status in (409, 429):
         return errors.CommitConflict(message, retry_after_s=retry_after_s)
+    if endpoint is Endpoint.CONFIG and problem.status == 404:
+        message += ". Check the property warehouse, and that the address is the part before /v1."
     return _error_class(endpoint, problem)(message)
 
 

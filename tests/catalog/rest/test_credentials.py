@@ -222,3 +222,12 @@ def test_temporary_credentials_of_unknown_life_are_fetched_with_every_load():
     catalog.load(NAME)
     catalog.load(NAME)
     assert "If-None-Match" not in stub.requests[1].headers
+
+
+def test_workers_get_no_catalog_secret_where_nothing_needs_renewing():
+    stub = Stub()
+    catalog = stub.connect({"token": "hunter2", "header.X-Key": "hunter2"})
+    stub.script(table_reply(config={"token": "hunter2", "s3.region": "far-away"}))
+    pickled = pickle.dumps(catalog.load(TableName(("db",), "t")).storage)
+    assert b"far-away" in pickled
+    assert b"hunter2" not in pickled

@@ -44,6 +44,7 @@ class Step:
     """What its writer read and relied on. If that no longer holds, the commit must be refused."""
     optional: bool = False
     picks: int | None = None
+    starts_afresh: bool = False
 
 
 @dataclass(eq=False)
@@ -100,7 +101,7 @@ class Model:
         require(not missing, f"{intent.name} landed without {missing}")
         for snapshot, label in zip(new, labels, strict=True):
             step = _fence(intent.fences, snapshot, metadata) if intent.fences else intent.steps[label]
-            parent = heads.get(step.branch, heads.get("main"))
+            parent = None if step.starts_afresh else heads.get(step.branch, heads.get("main"))
             require(snapshot.parent_snapshot_id == parent, f"{intent.name} was not built on the head of {step.branch}")
             self._add(intent, step, snapshot)
             if not step.staged:

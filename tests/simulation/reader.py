@@ -49,7 +49,7 @@ class Reader:
 
     def _read(self, metadata, snapshot):
         manifests = list(snapshot_manifests(self._storage, snapshot))
-        live = [entry for manifest in manifests for entry in self._live_entries(metadata, manifest)]
+        live = [entry for manifest in manifests for entry in self.live_entries(metadata, manifest)]
         deletes = [entry for entry in live if entry.data_file.content != FileContent.DATA]
         places, tasks = [], []
         for entry in live:
@@ -60,7 +60,7 @@ class Reader:
         needs = {snapshot.manifest_list, *(m.manifest_path for m in manifests), *(e.data_file.file_path for e in live)}
         return View(tuple(places), tuple(tasks), frozenset(needs))
 
-    def _live_entries(self, metadata, manifest):
+    def live_entries(self, metadata, manifest):
         if manifest not in self._entries:
             layout = ManifestLayout.for_table(metadata, manifest.partition_spec_id, manifest.content)
             source = ManifestSource(manifest, self._storage.read(manifest.manifest_path))

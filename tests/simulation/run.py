@@ -46,7 +46,6 @@ class Simulation(World):
         self.failure = None
         self._batons, self._stalled_until = {}, {}
         self._finished = 0
-        self._cut_off = set()
         self.note(f"seed {seed}: {self.setup}")
 
     def run(self):
@@ -83,8 +82,6 @@ class Simulation(World):
         return self.random.choice(awake or list(self._batons))
 
     def fault(self, writer, what, kinds):
-        if writer in self._cut_off and not writer.at_server:
-            return "error" if kinds else None
         if not self._batons or self.random.random() >= self.fault_rate * (1 if what == "commit" else _weight(what) / 4):
             return None
         fault = self.random.choice([*kinds, *kinds, "crash"] if kinds else [None, None, None, "crash"])
@@ -92,8 +89,8 @@ class Simulation(World):
             self.note(f"  {writer.name} meets '{fault}' at {what}")
             self.counts["fault", fault] += 1
         if fault and what == "commit" and self.random.random() < 0.25:
-            self.note(f"  {writer.name} is cut off for the rest of its operation")
-            self._cut_off.add(writer)
+            self.note(f"  {writer.name} cannot load the table for the rest of its operation")
+            writer.cut_off = True
         return fault
 
     def _round(self, turns):
@@ -140,7 +137,7 @@ class Simulation(World):
         self.note(f"{writer.name} ends {writer.intent.name}: {outcome}")
         self.counts[name, outcome] += 1
         self._finished += outcome not in ("idle", "unchanged")
-        self._cut_off.discard(writer)
+        writer.cut_off = False
         writer.intent = None
         return outcome
 

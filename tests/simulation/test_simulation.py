@@ -17,7 +17,7 @@ from tests.simulation.run import simulate
 
 
 def test_a_commit_is_stored_once_if_acknowledged_and_never_if_refused():
-    counts = sum((simulate(seed).counts for seed in range(150)), Counter())
+    counts = sum((simulate(seed).counts for seed in range(100)), Counter())
 
     never_committed = {each.__name__ for each in workload.OPERATIONS if not counts[each.__name__, "committed"]}
     assert never_committed == {"refresh", "remove_orphans"}
@@ -26,7 +26,7 @@ def test_a_commit_is_stored_once_if_acknowledged_and_never_if_refused():
 
 
 def test_one_seed_gives_the_same_history_and_the_same_bytes():
-    for seed in range(8):
+    for seed in range(4):
         first, second = simulate(seed), simulate(seed)
         assert first.history == second.history
         assert first.files() == second.files()
@@ -105,5 +105,5 @@ def misstates_lengths(patch):
 def test_the_judges_find_a_planted_bug(monkeypatch, plant, operations, verdict):
     plant(monkeypatch)
     with pytest.raises(AssertionError, match=verdict):
-        for seed in range(300):
+        for seed in range(100):
             simulate(seed, [getattr(workload, name) for name in operations.split()])

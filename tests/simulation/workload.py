@@ -7,9 +7,12 @@ from random import Random
 
 import pyarrow as pa
 
+from icemeta.api import Catalog
 from icemeta.data.deletes import write_equality_deletes, write_position_deletes
 from icemeta.data.writer import write_data_files
 from icemeta.errors import CommitUnknown, IcemetaError
+from icemeta.manifests import EntryStatus, ManifestLayout, write_manifests
+from icemeta.scan.listing import snapshot_manifests
 from icemeta.spec import IntegerType, LongType, NestedField, Schema, StringType
 from tests.simulation.model import Intent, Row, Step, heads_of, require
 
@@ -261,6 +264,29 @@ def rewrite_manifests(c):
     return c.editor.rewrite_manifests(c.one_of([None, None, 9000]), **policy, **c.step(optional=True))
 
 
+def swap_manifests(c):
+    """The caller's own rewrite: one manifest is written again, with its entries reversed."""
+    metadata, storage = c.metadata, c.table.storage
+    listed = snapshot_manifests(storage, metadata.snapshot_by_ref(c.branch))
+    old = c.one_of([each for each in listed if each.live_files_count])
+    layout = ManifestLayout.for_table(metadata, old.partition_spec_id, old.content)
+    entries = [replace(each, status=EntryStatus.EXISTING) for each in c.model.reader.live_entries(metadata, old)]
+    (new,) = write_manifests(entries[::-1], layout, 1 << 20)
+    path = f"{metadata.metadata_folder()}/{c.table.handle.runtime.uuid()}.avro"
+    storage.write(path, new.data)
+    return c.table.rewrite_manifests(remove=[old], add=[new.listed(path, None)], **c.step())
+
+
+def replace_table(c):
+    catalog = Catalog(c.table.handle.store, c.table.handle.runtime)
+    schema = Schema(tuple(replace(each, type=LongType()) if each.name == "key" else each for each in SCHEMA.fields))
+    with catalog.replace_table_transaction(c.table.name, schema, c.one_of(SPECS)) as begun:
+        c = replace(c, editor=begun, branch="main", may_stage=False)
+        rows = c.new_rows()
+        begun.append(c.arrow(rows), **c.step(rows, starts_afresh=True))
+    return begun.result
+
+
 def evolve_schema(c):
     schema, update = c.metadata.schema(), c.editor.update_schema()
     name = f"c{c.metadata.last_column_id}-{schema.schema_id}"
@@ -384,7 +410,7 @@ PRODUCERS = (
 IN_TRANSACTIONS = (*PRODUCERS, append, evolve_schema, evolve_spec)
 OPERATIONS = (
     *PRODUCERS,
-    *(append_checkpoint, transaction, evolve_schema, evolve_spec, upgrade, set_property),
+    *(append_checkpoint, swap_manifests, replace_table, transaction, evolve_schema, evolve_spec, upgrade, set_property),
     *(create_ref, remove_ref, roll_back, move_branch, publish, expire, remove_orphans, refresh),
 )
 

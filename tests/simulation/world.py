@@ -167,7 +167,7 @@ class Writer:
 
     def restart(self):
         world, storage = self.world, _Storage(self)
-        self.dead = self.at_server = False
+        self.dead = self.cut_off = False
         if world.setup.folder:
             self.catalog = FolderCatalog(WAREHOUSE, runtime=self.runtime, storage=storage)
         else:
@@ -291,6 +291,8 @@ class _Wire:
         self._writer, self._world = writer, writer.world
 
     def load(self, name):
+        if self._writer.cut_off:
+            raise CatalogError("The catalog is down")
         locations = self._world.model.locations
         oldest = len(locations) - 1
         loaded = self._writer.catalog.load(name)
@@ -310,11 +312,9 @@ class _Wire:
             self._world.late.append((intent, self._later(intent, requires, updates)))
         if fault in ("late", "lost request"):
             raise CommitUnknown("The catalog did not answer")
-        writer.at_server = True
         try:
             loaded = writer.catalog.commit(name, requires, updates)
         finally:
-            writer.at_server = False
             writer.request("reply")
         if fault == "sent twice":
             intent.falsely_refused = True

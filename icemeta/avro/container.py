@@ -1,9 +1,16 @@
-"""The object container file: a header, then blocks that are handled here without being inflated."""
+"""The object container file: a header, then blocks that are handled here without being inflated.
+
+Avro's deflate has no checksum, so a flipped bit can become another path or bound. Our files carry one in their sync
+marker, which a writer is free to choose: eight random bytes, a tag that is computed from them, and the CRC-32 of
+everything in the file but the markers. A tool that rewrites the file draws a marker of its own, which has no such tag.
+"""
 
 import os
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
+
+from isal.isal_zlib import crc32
 
 from icemeta.avro.codecs import decompress
 from icemeta.avro.varint import decode_long, encode_long
@@ -13,7 +20,8 @@ MAX_FILE_BYTES = 1 << 30
 """The most that one file's blocks may inflate to. A manifest of the usual 8 MiB inflates to about 25 MiB."""
 
 _MAGIC = b"Obj\x01"
-_SYNC_BYTES = 16
+_SYNC_BYTES, _NONCE_BYTES = 16, 8
+_TAG_PREFIX = b"icemeta.sync.v1"
 _last_header: tuple[bytes, dict[str, bytes]] = (b"", {})
 
 
@@ -32,6 +40,8 @@ class Container:
     metadata: dict[str, bytes]
     sync: bytes
     blocks: list[Block]
+    nonce: bytes | None = None
+    """What `write_container` was given, if the file is ours and matches its checksum."""
 
     def inflate(self, block: Block) -> bytes:
         records = decompress(self.codec, block.data, self.name)
@@ -63,29 +73,44 @@ def read_container(data: bytes, name: str) -> Container:
         blocks = _read_blocks(data, position + _SYNC_BYTES, sync)
     except IndexError:
         raise FormatError(f"{name}: the Avro file is cut short or damaged") from None
+    nonce = sync[:_NONCE_BYTES] if sync.startswith(_tagged(sync[:_NONCE_BYTES])) else None
+    if nonce and sync != _sync(nonce, memoryview(data)[:position], blocks):
+        raise FormatError(f"{name}: the file does not match its checksum, so it is damaged or cut short")
     if "avro.schema" not in metadata:
         raise FormatError(f"{name}: the Avro header has no avro.schema")
     codec = metadata.pop("avro.codec", b"null").decode(errors="replace")
-    return Container(name, metadata.pop("avro.schema"), codec, metadata, sync, blocks)
+    return Container(name, metadata.pop("avro.schema"), codec, metadata, sync, blocks, nonce)
 
 
-def new_sync() -> bytes:
-    return os.urandom(_SYNC_BYTES)
+def new_nonce() -> bytes:
+    return os.urandom(_NONCE_BYTES)
 
 
 def write_container(
-    schema_json: bytes, codec: str, metadata: Mapping[str, bytes], blocks: Iterable[Block], sync: bytes | None = None
+    schema_json: bytes, codec: str, metadata: Mapping[str, bytes], blocks: Sequence[Block], nonce: bytes | None = None
 ) -> bytes:
-    sync = sync or new_sync()
     header = {"avro.schema": schema_json, "avro.codec": codec.encode(), **metadata}
     parts: list[bytes | memoryview] = [_MAGIC, encode_long(len(header))]
     for key, value in header.items():
         key_bytes = key.encode()
         parts += (encode_long(len(key_bytes)), key_bytes, encode_long(len(value)), value)
-    parts += (b"\0", sync)
+    head = b"".join([*parts, b"\0"])
+    sync = _sync(nonce or new_nonce(), head, blocks)
+    parts = [head, sync]
     for block in blocks:
         parts += (encode_long(block.count), encode_long(len(block.data)), block.data, sync)
     return b"".join(parts)
+
+
+def _tagged(nonce: bytes) -> bytes:
+    return nonce + crc32(_TAG_PREFIX + nonce).to_bytes(4, "big")
+
+
+def _sync(nonce: bytes, head: bytes | memoryview, blocks: Sequence[Block]) -> bytes:
+    checksum = crc32(head)
+    for count, data in blocks:
+        checksum = crc32(data, crc32(encode_long(count) + encode_long(len(data)), checksum))
+    return _tagged(nonce) + checksum.to_bytes(4, "big")
 
 
 def _read_metadata(data: bytes) -> tuple[dict[str, bytes], int]:
@@ -123,7 +148,7 @@ def _read_blocks(data: bytes, position: int, sync: bytes) -> list[Block]:
         count, position = decode_long(data, position)
         size, start = decode_long(data, position)
         end = start + size
-        if count < 0 or size < 0 or end > len(data) or not data.startswith(sync, end):
+        if not 0 <= count < 1 << 31 or size < 0 or end > len(data) or not data.startswith(sync, end):
             raise IndexError
         blocks.append(Block(count, view[start:end]))
         position = end + _SYNC_BYTES

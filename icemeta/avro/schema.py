@@ -13,6 +13,9 @@ MAX_DEPTH = 32
 MAX_NODES = 50_000
 """Limits on a schema once its named types are written out. A manifest's has five levels and about a hundred nodes."""
 
+MAX_EMPTY_FIELDS = 64
+"""Fields that take no bytes cost memory in each record, and the size of the file does not bound it."""
+
 _SIZES = {"null": 0, "boolean": 1, "float": 4, "double": 8}
 _PRIMITIVES = {*_SIZES, "int", "long", "bytes", "string"}
 
@@ -60,7 +63,7 @@ def parse_schema(schema_json: bytes, name: str = "schema") -> Node:
 @lru_cache(maxsize=256)
 def _parse(schema_json: bytes) -> Node:
     named: dict[str, Any] = {}
-    visited = count()
+    visited, empty = count(), count(1)
 
     def build(schema: Any, namespace: str, depth: int) -> Node:
         # A reference is built anew where it is used, so these two limits also stop types that contain themselves.
@@ -76,6 +79,8 @@ def _parse(schema_json: bytes) -> Node:
         if kind in ("record", "fixed", "enum"):
             namespace = schema["name"].rpartition(".")[0] or schema.get("namespace") or namespace
             short_name = schema["name"].rpartition(".")[2]
+            if short_name in _PRIMITIVES:
+                raise ValueError(f"a {kind} cannot be named {short_name}")
             named[short_name] = named[f"{namespace}.{short_name}"] = schema
         match kind:
             case "record":
@@ -83,6 +88,8 @@ def _parse(schema_json: bytes) -> Node:
                 fields = tuple((str(field["name"]), _field_id(field)) for field in schema["fields"])
                 if len(dict(fields)) < len(fields):
                     raise ValueError(f"record {schema['name']} has two fields of one name")
+                if any(child.takes_no_bytes and next(empty) > MAX_EMPTY_FIELDS for child in children):
+                    raise LimitExceeded(f"the Avro schema is past the limit of {MAX_EMPTY_FIELDS} fields without bytes")
                 return Node(kind, children, fields=fields)
             case "array" | "map":
                 item = build(schema["items" if kind == "array" else "values"], namespace, depth + 1)
@@ -90,7 +97,7 @@ def _parse(schema_json: bytes) -> Node:
                     raise ValueError("an array's items take no bytes, so nothing bounds their number")
                 return Node(kind, (item,))
             case "fixed":
-                if type(schema["size"]) is not int or not 0 <= schema["size"] < 1 << 31:
+                if type(schema["size"]) is not int or not 0 < schema["size"] < 1 << 31:
                     raise ValueError(f"fixed has the size {schema['size']!r}")
                 return Node(kind, size=schema["size"])
             case "enum":

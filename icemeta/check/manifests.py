@@ -191,8 +191,10 @@ def _check_summaries(row: ManifestFile, entries: list[ManifestEntry], layout: Ma
 
 
 def _covers(summary: PartitionSummary, kind: IcebergType, value: Any) -> bool:
+    if isinstance(kind, UnknownType):  # without the transform's type, its bounds cannot be read
+        return True
     if value is None:
-        return summary.contains_null or isinstance(kind, UnknownType)
+        return summary.contains_null
     if value != value:
         return summary.contains_nan is not False
     if summary.lower_bound is None or summary.upper_bound is None:

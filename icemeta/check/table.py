@@ -12,9 +12,9 @@ from icemeta.check.manifests import Facts, ManifestTask, examine, stored_entries
 from icemeta.check.metadata import check_metadata
 from icemeta.check.snapshots import LiveSet, check_list, check_replace, claims_to_keep_files
 from icemeta.errors import FileMissing, FormatError
-from icemeta.manifests import DataFile, ManifestFile, ManifestLayout, ManifestList
+from icemeta.manifests import DataFile, ManifestFile, ManifestLayout
 from icemeta.runtime import SYSTEM, Progress, Runtime, run_tasks
-from icemeta.scan.listing import snapshot_manifests
+from icemeta.scan.listing import open_list, snapshot_manifests
 from icemeta.spec import Snapshot, TableMetadata
 from icemeta.storage import Storage
 
@@ -117,7 +117,7 @@ class _Run:
             listed: Sequence[ManifestFile]
             if path:
                 data = self._storage.read(path)
-                listed = list(ManifestList(data, path))
+                listed = list(open_list(data, snapshot))
                 self.findings += check_field_ids(read_container(data, path))
             else:
                 listed = snapshot_manifests(self._storage, snapshot)

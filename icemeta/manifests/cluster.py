@@ -50,7 +50,7 @@ def take_census(sources: Sequence[ManifestSource], layout: ManifestLayout, targe
     offsets, data = binary_parts(records)
     manifest = located.manifest_index[rows]
     # A large partition is cut into several runs, so that it can be spread over several outputs.
-    slices = offsets[:-1] // max(1, target_size // _RUNS_PER_OUTPUT)
+    slices = offsets[:-1].astype(np.int64) // max(1, target_size // _RUNS_PER_OUTPUT)
     starts = np.flatnonzero(_changes([*keys, to_arrow(manifest), to_arrow(slices)], len(rows)))
     bounds = np.append(starts, len(rows))
     sample = data[: min(_SAMPLE_BYTES, int(offsets[-1]))]

@@ -138,7 +138,9 @@ def conform(container: Container, layout: ManifestLayout, *, lossless: bool = Tr
     try:
         return b"".join(map(EntryEncoder(layout).encode, entries))
     except (InvalidArgument, Unsupported) as error:
-        raise Unsupported(f"{container.name} cannot be rewritten without loss: {error}") from error
+        fields = [layout.spec.fields[position] for position in untyped_positions(layout)]
+        named = "".join(f" (partition field {field.name}, transform {field.transform})" for field in fields)
+        raise Unsupported(f"{container.name} cannot be rewritten without loss: {error}{named}") from error
 
 
 def _without_values(entry: ManifestEntry, positions: list[int]) -> ManifestEntry:

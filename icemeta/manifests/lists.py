@@ -14,13 +14,14 @@ from typing import Any, overload
 from icemeta.avro.codecs import compress
 from icemeta.avro.container import Block, read_container, write_container
 from icemeta.avro.records import decode_records, encode_records
-from icemeta.errors import FormatError, InvalidArgument
+from icemeta.errors import FormatError, InvalidArgument, LimitExceeded
 from icemeta.manifests.avro_schemas import LIST_COUNTS, list_schema_json
 from icemeta.manifests.entries import ManifestContent, ManifestFile, PartitionSummary
 from icemeta.manifests.packing import pack_bins
 from icemeta.manifests.resolve import resolve, resolve_schema
 
 BLOCK_ROWS = 256
+MAX_ROWS = 1_000_000
 SEAL_KEY = "icemeta.list.v1"
 """Marks a list whose rows were all checked when it was written."""
 
@@ -38,6 +39,8 @@ class ManifestList(Sequence[ManifestFile]):
         self._container = read_container(data, location)
         self._resolved = resolve(self._container, "manifest list")
         self._length = sum(block.count for block in self._container.blocks)
+        if self._length > MAX_ROWS:
+            raise LimitExceeded(f"{location} has {self._length} manifests, and the limit is {MAX_ROWS}")
         self._inflated_front = 0, b""
 
     def __len__(self) -> int:
@@ -191,6 +194,8 @@ def write_manifest_list(
         (len(group), encode_records(schema_json, group)) for group in pack_bins(records, BLOCK_ROWS, lambda _: 1)
     ]
     pieces += [(block.count, block) for block in copied or () if block.count]
+    if sum(count for count, _ in pieces) > MAX_ROWS:
+        raise LimitExceeded(f"Snapshot {snapshot_id} would list more than {MAX_ROWS} manifests: rewrite them first")
     blocks = [_join(group, kept) for group in pack_bins(pieces, BLOCK_ROWS, lambda piece: piece[0])]
 
     header = {

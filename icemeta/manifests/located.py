@@ -9,12 +9,13 @@ import numpy as np
 from icemeta.avro.container import Container
 from icemeta.avro.locate import locate
 from icemeta.avro.records import record_starts
-from icemeta.avro.schema import parse_schema
 from icemeta.avro.vectors import PADDING, Ints, Mask
 from icemeta.avro.walk import MAX_ITEMS, Walker
 from icemeta.errors import LimitExceeded
 from icemeta.manifests.encoding import conform
 from icemeta.manifests.layout import ManifestLayout
+from icemeta.manifests.partitions import is_in_millis
+from icemeta.manifests.resolve import resolve
 from icemeta.manifests.wire import Wire, match_wire
 
 Rows = Ints | slice
@@ -72,12 +73,20 @@ def locate_parts(containers: Sequence[Container], layout: ManifestLayout, *, los
         if any(block.count for block in container.blocks):
             by_schema.setdefault(container.schema_json, []).append(member)
     parts = []
-    for schema_json, members in by_schema.items():
-        parse_schema(schema_json, containers[members[0]].name)  # for an error that names the file
-        wire = match_wire(schema_json, layout.avro_schema_json)
+    for members in by_schema.values():
+        wire = _wire_of(containers[members[0]], layout)
         for group in [members] if wire else [[member] for member in members]:
             parts += _locate_group(group, containers, wire, layout, lossless)
     return parts or [_empty(layout)]
+
+
+def _wire_of(container: Container, layout: ManifestLayout) -> Wire | None:
+    """The wire knows only bytes. What they mean is for the plain reader's view of the schema to say."""
+    if container.schema_json != layout.avro_schema_json:
+        resolved = resolve(container, "manifest")
+        if any(map(is_in_millis, resolved.partition)):
+            return None
+    return match_wire(container.schema_json, layout.avro_schema_json)
 
 
 def _empty(layout: ManifestLayout) -> Part:

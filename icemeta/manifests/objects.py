@@ -1,20 +1,18 @@
 """Entries as values, built from columns a field at a time rather than an entry at a time."""
 
-from collections import deque
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from dataclasses import fields
 from itertools import islice, repeat
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
+from icemeta.manifests.building import build_all
 from icemeta.manifests.entries import DataFile, EntryStatus, FileContent, ManifestEntry
 from icemeta.manifests.layout import ManifestLayout
 from icemeta.manifests.wire import ENTRY_HEADER
 from icemeta.spec.arrow import to_internal_list
-
-T = TypeVar("T")
 
 _STATISTICS = ("column_sizes", "value_counts", "null_value_counts", "nan_value_counts", "lower_bounds", "upper_bounds")
 _FILE_FIELDS = tuple(field.name for field in fields(DataFile) if field.name not in ("partition", "spec_id"))
@@ -40,14 +38,6 @@ def entries_from_columns(table: pa.Table, layout: ManifestLayout) -> list[Manife
     return build_all(ManifestEntry, len(table), {**header, "data_file": build_all(DataFile, len(table), values)})
 
 
-def build_all(kind: type[T], count: int, columns: Mapping[str, Iterable[Any]]) -> list[T]:
-    """Instances of a frozen dataclass with slots, from a column for every field, with no Python call for each."""
-    made: list[T] = list(map(object.__new__, repeat(kind, count)))
-    for name, column in columns.items():
-        deque(map(getattr(kind, name).__set__, made, column), maxlen=0)
-    return made
-
-
 def _values(table: pa.Table, name: str) -> Iterable[Any]:
     if name not in table.column_names or table[name].null_count == len(table):
         return repeat(None)
@@ -69,5 +59,7 @@ def _values(table: pa.Table, name: str) -> Iterable[Any]:
 
 
 def _flat(array: pa.Array) -> list[Any]:
-    values: list[Any] = array.to_pylist()
+    # NumPy makes Python values several times as fast, but turns integers with nulls into floats.
+    by_numpy = pa.types.is_string(array.type) or (pa.types.is_integer(array.type) and not array.null_count)
+    values: list[Any] = array.to_numpy(zero_copy_only=False).tolist() if by_numpy else array.to_pylist()
     return values

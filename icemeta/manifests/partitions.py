@@ -91,9 +91,13 @@ def _decoder(found: StoredPartitionField, field: NestedField, name: str) -> Conv
         raise FormatError(f"{name}: partition field {field.name} is stored as {found.avro_type}, but is a {kind}")
     if isinstance(kind, DecimalType | UUIDType):
         return partial(from_bytes, kind)
-    if found.logical_type in ("timestamp-millis", "time-millis") and str(kind) in ("timestamp", "timestamptz", "time"):
+    if is_in_millis(found) and str(kind) in ("timestamp", "timestamptz", "time"):
         return lambda millis: millis * 1000
     return None
+
+
+def is_in_millis(field: StoredPartitionField) -> bool:
+    return field.logical_type in ("timestamp-millis", "time-millis")
 
 
 def partition_encoder(kind: IcebergType) -> Convert:

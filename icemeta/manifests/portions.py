@@ -1,8 +1,8 @@
 """Finished blocks with the facts about them, and their assembly into a manifest.
 
 A settled block holds only EXISTING entries with every inherited value written out, so no merge changes its bytes. Our
-manifests name their settled blocks in the header key `icemeta.settled-blocks`, along with their counts and a checksum.
-The next merge copies those blocks without inflating them. Other readers ignore the key.
+manifests name their settled blocks in the header key `icemeta.settled-blocks`, along with their counts. The next merge
+copies those blocks without inflating them, on the strength of the file's checksum. Other readers ignore the key.
 """
 
 from collections.abc import Iterable, Sequence
@@ -10,9 +10,8 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import orjson
-from isal.isal_zlib import crc32
 
-from icemeta.avro.container import Block, Container, new_sync, write_container
+from icemeta.avro.container import Block, Container, new_nonce, write_container
 from icemeta.errors import FormatError
 from icemeta.manifests.entries import EncodedManifest, ManifestFile, PartitionSummary
 from icemeta.manifests.layout import ManifestLayout
@@ -22,7 +21,6 @@ MIN_COPIED_BYTES = 8 << 10
 """Smaller blocks are regrouped rather than copied: they compress badly, and would pile up."""
 
 _INDEX_KEY = "icemeta.settled-blocks"
-_CHECKSUM_KEY = "icemeta.settled-crc32"
 _INDEX_VERSION = 1
 
 Counts = tuple[int, int, int]
@@ -93,12 +91,12 @@ def assemble(portions: Sequence[Portion], layout: ManifestLayout) -> Merged:
     flags = [flag for portion in portions for flag in portion.settled]
     live = merge_summaries(layout.partition_type, [each for portion in portions for each in portion.live_summaries])
     lowest = _lowest(portions)
-    sync, header = new_sync(), dict(layout.header)
+    nonce, header = new_nonce(), dict(layout.header)
     if settled := [index for index, flag in enumerate(flags) if flag]:
-        header[_INDEX_KEY] = index_json = orjson.dumps(
+        header[_INDEX_KEY] = orjson.dumps(
             {
                 "version": _INDEX_VERSION,
-                "sync": sync.hex(),
+                "sync": nonce.hex(),
                 "blocks": settled,
                 "rows": str(sum(portion.settled_rows for portion in portions)),
                 "min-sequence-number": lowest,
@@ -106,10 +104,9 @@ def assemble(portions: Sequence[Portion], layout: ManifestLayout) -> Merged:
                 and [[s.contains_null, s.contains_nan, _hex(s.lower_bound), _hex(s.upper_bound)] for s in live],
             }
         )
-        header[_CHECKSUM_KEY] = _checksum(index_json, blocks)
     every = [each for portion in portions for each in (*portion.live_summaries, *portion.deleted_summaries)]
     manifest = EncodedManifest(
-        data=write_container(layout.avro_schema_json, layout.codec, header, blocks, sync),
+        data=write_container(layout.avro_schema_json, layout.codec, header, blocks, nonce),
         partition_spec_id=layout.spec.spec_id,
         content=layout.content,
         files=_total(portion.files for portion in portions),
@@ -124,12 +121,10 @@ def read_index(container: Container, listed: ManifestFile, layout: ManifestLayou
     """The blocks that can be copied unread into a manifest of this layout."""
     index_json = container.metadata.get(_INDEX_KEY)
     # A tool that rewrites a manifest may keep its header. It draws a new sync marker, and the index then means nothing.
-    if index_json is None or not index_json.startswith(
-        b'{"version":%d,"sync":"%s"' % (_INDEX_VERSION, container.sync.hex().encode())
-    ):
+    if index_json is None or container.nonce is None:
         return None
-    if container.metadata.get(_CHECKSUM_KEY) != _checksum(index_json, container.blocks):
-        raise FormatError(f"{container.name}: the manifest does not match its checksum, so it is damaged or cut short")
+    if not index_json.startswith(b'{"version":%d,"sync":"%s"' % (_INDEX_VERSION, container.nonce.hex().encode())):
+        return None
     if (container.schema_json, container.codec) != (layout.avro_schema_json, layout.codec):
         return None
     try:
@@ -157,14 +152,6 @@ def without_settled(container: Container, listed: ManifestFile, index: SettledIn
     rows = None if listed.existing_rows_count is None else listed.existing_rows_count - index.rows
     files = (listed.existing_files_count or 0) - index.files
     return replace(container, blocks=rest), replace(listed, existing_files_count=files, existing_rows_count=rows)
-
-
-def _checksum(index_json: bytes, blocks: Sequence[Block]) -> bytes:
-    """Avro's deflate has no checksum, and a block that is never inflated would otherwise never be looked at."""
-    checksum = crc32(index_json + orjson.dumps([block.count for block in blocks]))
-    for block in blocks:
-        checksum = crc32(block.data, checksum)
-    return b"%08x" % checksum
 
 
 def _lowest(parts: Sequence[Portion | SettledIndex]) -> int | None:

@@ -10,6 +10,7 @@ import orjson
 from pyroaring import AbstractBitMap64, BitMap64
 
 from icemeta.errors import FormatError, InvalidArgument, LimitExceeded, Unsupported
+from icemeta.spec.jsonio import Fields, loads
 
 DELETION_VECTOR = "deletion-vector-v1"
 MAX_FOOTER_BYTES = 256 << 20
@@ -122,15 +123,12 @@ def read_footer(data: bytes, name: str) -> PuffinFooter:
         raise Unsupported(f"{name}: the Puffin footer has unknown flags ({flags:#x})")
     payload = data[start + len(_MAGIC) : -_TRAILER.size]
     payload = _inflate_footer(payload, name) if flags else payload
-    try:
-        found = orjson.loads(payload)
-        footer = PuffinFooter(tuple(map(_blob_from_json, found["blobs"])), dict(found.get("properties") or {}))
-        misplaced = any(not len(_MAGIC) <= blob.offset <= blob.offset + blob.length <= start for blob in footer.blobs)
-    except (ValueError, KeyError, TypeError, AttributeError) as error:
-        raise FormatError(f"{name}: the Puffin footer is malformed ({error!r})") from error
-    if misplaced:
+    what = f"{name}: the Puffin footer"
+    read = Fields(loads(payload, what), what)
+    blobs = tuple(_blob_from_json(blob, name) for blob in read.array("blobs"))
+    if any(not len(_MAGIC) <= blob.offset <= blob.offset + blob.length <= start for blob in blobs):
         raise FormatError(f"{name}: the Puffin footer places a blob outside the file")
-    return footer
+    return PuffinFooter(blobs, read.optional("properties", read.text_map) or {})
 
 
 def _inflate_footer(frame: bytes, name: str) -> bytes:
@@ -162,14 +160,15 @@ def _blob_to_json(blob: BlobMetadata) -> dict[str, Any]:
     }
 
 
-def _blob_from_json(blob: Mapping[str, Any]) -> BlobMetadata:
+def _blob_from_json(blob: Any, name: str) -> BlobMetadata:
+    read = Fields(blob, f"{name}: a blob in the Puffin footer")
     return BlobMetadata(
-        type=blob["type"],
-        fields=tuple(blob["fields"]),
-        snapshot_id=blob["snapshot-id"],
-        sequence_number=blob["sequence-number"],
-        offset=blob["offset"],
-        length=blob["length"],
-        compression_codec=blob.get("compression-codec"),
-        properties=dict(blob.get("properties") or {}),
+        type=read.text("type"),
+        fields=read.int32s("fields"),
+        snapshot_id=read.int64("snapshot-id"),
+        sequence_number=read.int64("sequence-number"),
+        offset=read.int64("offset"),
+        length=read.int64("length"),
+        compression_codec=read.optional("compression-codec", read.text),
+        properties=read.optional("properties", read.text_map) or {},
     )

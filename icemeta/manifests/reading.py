@@ -26,6 +26,7 @@ _REQUIRED = ("file_path", "file_format", "record_count", "file_size_in_bytes")
 _counts_by_status = attrgetter(
     *(f"{status.name.lower()}_{unit}_count" for unit in ("files", "rows") for status in EntryStatus)
 )
+_FEW_ENTRIES = 10_000
 _pair = itemgetter("key", "value")
 
 
@@ -48,7 +49,16 @@ def read_manifest(source: ManifestSource, layout: ManifestLayout) -> list[Manife
 def open_manifest(source: ManifestSource) -> Container:
     if source.listed.key_metadata and not source.data.startswith(b"Obj\x01"):
         raise Unsupported(f"{source.listed.manifest_path} is encrypted, and icemeta does not support encryption")
-    return read_container(source.data, source.listed.manifest_path)
+    container = read_container(source.data, source.listed.manifest_path)
+    found = sum(block.count for block in container.blocks)
+    if (
+        found > _FEW_ENTRIES
+        and None not in (counts := _counts_by_status(source.listed)[:3])
+        and found > 2 * sum(counts)
+    ):
+        # `check_counts` tells more exactly, but only once all is inflated and decoded.
+        raise FormatError(f"{container.name} holds {found} entries, but the manifest list gives {sum(counts)}")
+    return container
 
 
 def with_counts(source: ManifestSource, layout: ManifestLayout) -> ManifestFile:

@@ -37,7 +37,7 @@ class Carried:
 def carry_over(located: LocatedEntries, snapshot_id: int | None, remove: Mapping[str, Sequence[int] | Ints]) -> Carried:
     layout, before = located.layout, located.raw("status").values
     # Reading text checks it. One damaged path that was copied unread would make the whole output unreadable.
-    located.raw_columns(["file_path", "file_format"])
+    located.raw_columns(["file_path", "file_format", *(["referenced_data_file"] if layout.content else [])])
     # Pin the inherited numbers. Left null, a file would look as new as this merge, earlier deletes
     # would stop applying, and their rows would come back (spec: Sequence Number Inheritance).
     names = ["snapshot_id", *(["sequence_number", "file_sequence_number"] if layout.format_version > 1 else [])]

@@ -1,6 +1,7 @@
 """From a snapshot to its manifests, and from manifests to their bytes."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from functools import lru_cache
 
 from icemeta.avro.container import read_container
 from icemeta.errors import FormatError, Unsupported
@@ -8,18 +9,54 @@ from icemeta.manifests import ManifestFile, ManifestList, ManifestSource
 from icemeta.spec import Snapshot
 from icemeta.storage import Storage
 
+# Keyed by their bytes, so a list is still read each time and only decoded once. One of this size has about 20,000 rows.
+_recent_list = lru_cache(maxsize=4)(ManifestList)
+_LARGEST_KEPT_LIST = 1 << 20
+
 
 def snapshot_manifests(storage: Storage, snapshot: Snapshot | None) -> Sequence[ManifestFile]:
     """The snapshot's manifests: a lazy `ManifestList`, unless a v1 snapshot names them itself."""
     if snapshot is None:
         return ()
     if snapshot.manifest_list:
-        data = storage.read(snapshot.manifest_list)
-        if snapshot.key_id is not None and not data.startswith(b"Obj\x01"):
-            raise Unsupported(f"{snapshot.manifest_list} is encrypted, and icemeta does not support encryption")
-        return ManifestList(data, snapshot.manifest_list)
+        return open_list(storage.read(snapshot.manifest_list), snapshot)
     paths = snapshot.manifests or ()
     return [_inline(path, data, snapshot) for path, data in zip(paths, storage.read_many(paths), strict=True)]
+
+
+def written_manifests(storage: Storage, lineage: Sequence[Snapshot]) -> Iterator[list[ManifestFile]]:
+    """For each snapshot, the manifests that it may have written. Each must be an ancestor of the next.
+
+    Where a list repeats the one before it, only the rows in front are decoded, or a long history would be quadratic.
+    """
+    contents = storage.read_many(snapshot.manifest_list for snapshot in lineage if snapshot.manifest_list)
+    previous: ManifestList | None = None
+    for snapshot in lineage:
+        rows: Sequence[ManifestFile]
+        if snapshot.manifest_list:
+            listed = open_list(next(contents), snapshot)
+            added = None if previous is None else listed.added_to(previous)
+            rows, previous = listed if added is None else added, listed
+        else:
+            rows = snapshot_manifests(storage, snapshot)
+        yield written_by(snapshot, rows)
+
+
+def written_by(snapshot: Snapshot, manifests: Iterable[ManifestFile]) -> list[ManifestFile]:
+    """A v1 list need not say which snapshot wrote a manifest, and then it may be this one."""
+    return [manifest for manifest in manifests if manifest.added_snapshot_id in (snapshot.snapshot_id, None)]
+
+
+def open_list(data: bytes, snapshot: Snapshot) -> ManifestList:
+    """A list that is cut after its header still decodes, and the next commit would make the loss final."""
+    location = str(snapshot.manifest_list)
+    if snapshot.key_id is not None and not data.startswith(b"Obj\x01"):
+        raise Unsupported(f"{location} is encrypted, and icemeta does not support encryption")
+    listed = _recent_list(data, location) if len(data) <= _LARGEST_KEPT_LIST else ManifestList(data, location)
+    total = snapshot.summary.get("total-data-files", "0")
+    if not listed and total.isdecimal() and total.strip("0"):
+        raise FormatError(f"{listed.location} is truncated: it is empty, and its snapshot has {total[:20]} data files")
+    return listed
 
 
 def _inline(path: str, data: bytes, snapshot: Snapshot) -> ManifestFile:

@@ -111,5 +111,10 @@ def block_counts(data):
     return [block.num_records for block in fastavro.block_reader(BytesIO(data))]
 
 
+def with_foreign_sync(data):
+    """The same file without our checksum."""
+    return data.replace(data[-16:], b"any sixteen byte")
+
+
 def without_last_block(data):
     return data[: list(fastavro.block_reader(BytesIO(data)))[-1].offset]

@@ -1,0 +1,52 @@
+"""Many frozen values at once, a field at a time rather than a value at a time."""
+
+import gc
+import os
+import sys
+from collections import deque
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from itertools import repeat
+from typing import Any, TypeVar
+
+T = TypeVar("T")
+
+_pauses: list[None] = []
+
+
+def build_all(kind: type[T], count: int, columns: Mapping[str, Iterable[Any]]) -> list[T]:
+    """Instances of a frozen dataclass with slots, from a column for every field, with no Python call for each."""
+    with _collector_paused():
+        made: list[T] = list(map(object.__new__, repeat(kind, count)))
+        for name, column in columns.items():
+            deque(map(getattr(kind, name).__set__, made, column), maxlen=0)
+    return made
+
+
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """Python 3.11 looks for cycles after every 700 new objects, which is a third of planning a million files.
+
+    Later versions wait until a loop in C has ended, and this does the same.
+    """
+    if sys.version_info >= (3, 12) or not gc.isenabled():
+        yield
+        return
+    _pauses.append(None)
+    try:
+        gc.disable()
+        yield
+    finally:
+        gc.enable()
+        _pauses.pop()
+
+
+def _resume_in_child() -> None:
+    """The thread that would end the pause does not exist after a fork."""
+    if _pauses:
+        _pauses.clear()
+        gc.enable()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_resume_in_child)

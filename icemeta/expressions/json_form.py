@@ -27,6 +27,7 @@ from icemeta.expressions.tree import (
     any_of,
 )
 from icemeta.spec import value_to_json
+from icemeta.spec.jsonio import shown
 
 # JSON has only binary ANDs and ORs, so a flat chain from another client arrives as deep as it is long.
 _MAX_CHAIN = 100_000
@@ -73,7 +74,7 @@ def _loose_json(value: Any) -> Any:
     if isinstance(value, Decimal | UUID) or (isinstance(value, float) and not isfinite(value)):
         return str(value)
     if not isinstance(value, bool | int | float | str):
-        raise InvalidArgument(f"The literal {value!r} has no JSON form until the filter is bound.")
+        raise InvalidArgument(f"The literal {shown(value)} has no JSON form until the filter is bound.")
     return value
 
 
@@ -95,7 +96,7 @@ def _read(node: Any, depth: int) -> Expression:
     try:
         op = Op(kind)
     except ValueError:
-        raise FormatError(f"A filter has the unknown type {kind!r}.") from None
+        raise FormatError(f"A filter has the unknown type {shown(kind)}.") from None
     if op in UNARY:
         return Predicate(op, _column(_member(node, "child", "term")))
     if op in SETS:
@@ -142,7 +143,7 @@ def _column(term: Any) -> tuple[str, ...] | int:
             return int(term["id"])
         term = _member(term, "name", "term")
     if not isinstance(term, str):
-        raise FormatError(f"A filter's 'term' must name a column, not be {term!r}.")
+        raise FormatError(f"A filter's 'term' must name a column, not be {shown(term)}.")
     return (term,)
 
 
@@ -152,5 +153,5 @@ def _literal(value: Any) -> Any:
             raise Unsupported("A filter can compare a column only with a literal.")
         value = _member(value, "value")
     if not isinstance(value, bool | int | float | str):
-        raise FormatError(f"A filter's 'value' must be a single value, not {value!r}.")
+        raise FormatError(f"A filter's 'value' must be a single value, not {shown(value)}.")
     return JsonText(value) if isinstance(value, str) else value

@@ -34,6 +34,7 @@ from icemeta.spec import (
     TimeType,
     UUIDType,
 )
+from icemeta.spec.temporal import parse_timestamp
 
 _INT = (-(1 << 31), (1 << 31) - 1)
 _LONG = (-(1 << 63), (1 << 63) - 1)
@@ -214,8 +215,11 @@ def _times_around(kind: IcebergType, literal: Any) -> Neighbours:
         return _integers_around(kind, literal)
     nanos, and_a_bit = getattr(literal, "nanosecond", 0), False  # pandas keeps them beside the datetime
     if isinstance(literal, str):
-        if extra := _BEYOND_MICROSECONDS.search(literal):
+        if not isinstance(kind, TimeType) and literal.startswith(("+", "-", "0000-")):
+            literal, nanos = _far_moment(literal)
+        elif extra := _BEYOND_MICROSECONDS.search(literal):
             nanos, and_a_bit = int(extra[1][:3].ljust(3, "0")), bool(extra[1][3:].strip("0"))
+    if isinstance(literal, str):
         try:
             literal = (time if isinstance(kind, TimeType) else datetime).fromisoformat(literal.strip())
         except ValueError:
@@ -223,6 +227,12 @@ def _times_around(kind: IcebergType, literal: Any) -> Neighbours:
     below, rest = divmod(_microseconds(kind, literal) * 1000 + nanos, _NANOS_IN_A_UNIT[type(kind)])
     above = below + (1 if rest or and_a_bit else 0)
     return _integers_around(kind, below)[0], _integers_around(kind, above)[1]
+
+
+def _far_moment(text: str) -> tuple[datetime, int]:
+    """A year that `datetime` lacks, as the epoch and the nanoseconds since."""
+    nanos, has_zone = parse_timestamp(text)
+    return _EPOCH.replace(tzinfo=UTC if has_zone else None), nanos
 
 
 def _microseconds(kind: IcebergType, literal: Any) -> int:

@@ -7,12 +7,13 @@ open for further row groups until they reach the target size or room is needed f
 
 from collections.abc import Hashable, Iterable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from types import TracebackType
 from typing import Any, Self
 
 import pyarrow as pa
 
+from icemeta.data.columns import LAST_UPDATED, ROW_ID
 from icemeta.data.conform import RowEvolver, record_batches, row_evolver
 from icemeta.data.convert import struct_leaves
 from icemeta.data.locations import data_location
@@ -267,11 +268,27 @@ def write_data_files(
     schema: Schema | None = None,
     spec_id: int | None = None,
     target_file_size: int | None = None,
+    keep_lineage: bool = False,
     runtime: Runtime = SYSTEM,
 ) -> list[DataFile]:
-    """Write Arrow data as the table's files, ready for `append_files`. A failure leaves no file behind."""
+    """Write Arrow data as the table's files, ready for `append_files`. A failure leaves no file behind.
+
+    Rows that only move, as in a compaction, need `keep_lineage` in v3, which stores their `_row_id` and
+    `_last_updated_sequence_number` (spec: Row lineage assignment).
+    """
+    if keep_lineage and metadata.format_version >= 3:
+        schema = schema or metadata.schema()
+        schema = replace(schema, fields=(*schema.fields, ROW_ID, LAST_UPDATED))
+        data = map(_with_lineage, record_batches(data))
     writer = DataWriter(
         metadata, storage, schema=schema, spec_id=spec_id, target_file_size=target_file_size, runtime=runtime
     )
     writer.write(data)
     return writer.close()
+
+
+def _with_lineage(batch: pa.RecordBatch) -> pa.RecordBatch:
+    for column in (ROW_ID, LAST_UPDATED):
+        if column.name not in batch.schema.names:
+            raise InvalidArgument(f"keep_lineage needs the column {column.name}: name it in the scan's columns.")
+    return batch

@@ -12,6 +12,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
+import icemeta
 from icemeta.data.locations import data_location
 from icemeta.data.metrics import truncate_upper
 from icemeta.data.writer import DataWriter, write_data_files
@@ -218,3 +219,18 @@ def test_a_struct_write_default_is_made_of_its_fields_defaults(tmp_path):
     point = StructType((field(3, "x", "int", write_default=4),))
     metadata = metadata_of(tmp_path, Schema((field(1, "a", "long"), field(2, "p", point, write_default={}))), version=3)
     assert read(metadata, write(metadata, {"a": [1]})).to_pylist() == [{"a": 1, "p": {"x": 4}}]
+
+
+def test_a_compaction_can_keep_row_lineage_and_needs_its_columns(tmp_path):
+    table = icemeta.create_table(tmp_path, pa.schema({"id": pa.int64()}), properties={"format-version": 3})
+    table.append(pa.table({"id": [7, 8]}))
+    table.append(pa.table({"id": [9]}))
+    with pytest.raises(InvalidArgument, match="_row_id"):
+        write_data_files(table.metadata, table.storage, table.scan().to_arrow(), keep_lineage=True)
+    columns = ["id", "_row_id", "_last_updated_sequence_number"]
+    scan = table.scan(columns=columns)
+    table.rewrite_files(
+        scan.plan_files(), write_data_files(table.metadata, table.storage, scan.to_arrow(), keep_lineage=True)
+    )
+    rows = table.scan(columns=columns).to_arrow().to_pylist()
+    assert sorted(tuple(row.values()) for row in rows) == [(7, 0, 1), (8, 1, 1), (9, 2, 2)]

@@ -6,7 +6,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from icemeta.data.convert import Rules, picker, require
+from icemeta.data.convert import Rules, pickers, require
 from icemeta.data.sources import describe, match_names
 from icemeta.errors import InvalidArgument
 from icemeta.spec import Schema
@@ -27,7 +27,7 @@ class RowEvolver:
     ) -> None:
         sources = match_names(describe(source), schema.fields, case_sensitive, drop_unknown)
         self._source = source
-        self._picks = [(picker(sources, field, Rules(reading=False)), field) for field in schema.fields]
+        self._picks = list(zip(pickers(sources, schema.fields, Rules(reading=False)), schema.fields, strict=True))
         self.arrow_schema = schema_to_arrow(schema)
 
     def __call__(self, data: pa.RecordBatch | pa.Table) -> pa.RecordBatch | pa.Table:

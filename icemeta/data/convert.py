@@ -36,12 +36,21 @@ class Rules:
 
 def picker(sources: Sequence[Source], target: NestedField, rules: Rules, parent: str = "") -> Pick:
     """How to make `target` from arrays described by `sources`. The caller checks the result with `require`."""
-    name = parent + target.name
-    index = next((i for i, source in enumerate(sources) if source.field_id == target.field_id), None)
-    if index is None:
-        return _filler(target, rules, name)
-    convert = _converter(sources[index], target.type, rules, name)
-    return lambda arrays, _: convert(arrays[index])
+    return pickers(sources, [target], rules, parent)[0]
+
+
+def pickers(sources: Sequence[Source], targets: Sequence[NestedField], rules: Rules, parent: str = "") -> list[Pick]:
+    """A `picker` for each target."""
+    places = {source.field_id: place for place, source in reversed(list(enumerate(sources)))}
+
+    def picker_of(target: NestedField) -> Pick:
+        name, place = parent + target.name, places.get(target.field_id)
+        if place is None:
+            return _filler(target, rules, name)
+        convert = _converter(sources[place], target.type, rules, name)
+        return lambda arrays, _: convert(arrays[place])
+
+    return list(map(picker_of, targets))
 
 
 def require(array: pa.Array, target: NestedField, name: str, under_null_parents: int = 0) -> pa.Array:
@@ -140,7 +149,7 @@ def _null_mask(array: pa.Array) -> pa.Array | None:
 
 def _struct_converter(source: Source, target: StructType, rules: Rules, name: str) -> Convert:
     arrow_type = type_to_arrow(target)
-    picks = [(picker(source.children, inner, rules, f"{name}."), inner) for inner in target.fields]
+    picks = list(zip(pickers(source.children, target.fields, rules, f"{name}."), target.fields, strict=True))
 
     def convert(array: pa.Array) -> pa.Array:
         array = plain(array)
@@ -254,6 +263,13 @@ def _is_unannotated(source: pa.DataType, target: pa.DataType) -> bool:
 
 def one_array(column: pa.ChunkedArray) -> pa.Array:
     return column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
+
+
+def take_rows(values: Any, rows: np.ndarray) -> Any:
+    """Those rows of an array or a batch, without a copy if they lie in one run."""
+    if len(rows) and rows[-1] - rows[0] == len(rows) - 1 and (rows[1:] > rows[:-1]).all():
+        return values.slice(int(rows[0]), len(rows))
+    return values.take(rows)
 
 
 def inner_values(array: pa.Array, top: NestedField, field_id: int) -> pa.Array:

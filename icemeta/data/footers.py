@@ -13,12 +13,14 @@ from typing import Any
 import pyarrow as pa
 
 from icemeta.data.columns import LAST_UPDATED, ROW_ID, prune, walk
-from icemeta.data.convert import Rules, picker
+from icemeta.data.convert import Rules, pickers
+from icemeta.data.int96 import with_instants
 from icemeta.data.metrics import ColumnFacts, Leaf, Mode, column_facts, leaves, metrics_modes, split_offsets, statistics
 from icemeta.data.parquet import ParquetInput
 from icemeta.data.partitions import check_writable, split_rows
 from icemeta.data.sources import Source, flatten
 from icemeta.errors import InvalidArgument
+from icemeta.manifests.avro_schemas import avro_name
 from icemeta.manifests.entries import DataFile
 from icemeta.runtime import Progress, run_tasks
 from icemeta.scan.deletes import partition_key
@@ -90,15 +92,7 @@ def data_files_from_parquet(
 def schema_of_parquet(storage: Storage, path: str) -> Schema:
     """The schema for a new table that is to hold this file."""
     file = ParquetInput(storage, path, lambda: None)
-    stored = file.footer.schema
-    int96 = {stored.column(i).name for i in range(len(stored)) if stored.column(i).physical_type == "INT96"}
-    # Hive and Spark store instants as INT96, which has no way to say so.
-    instant = pa.timestamp("us", "UTC")
-    fields = [
-        field.with_type(instant) if field.name in int96 and pa.types.is_timestamp(field.type) else field
-        for field in file.arrow_schema
-    ]
-    return schema_from_arrow(pa.schema(fields))
+    return schema_from_arrow(with_instants(file.arrow_schema, file.footer))
 
 
 def _describe(target: _Target, path: str) -> DataFile:
@@ -106,8 +100,9 @@ def _describe(target: _Target, path: str) -> DataFile:
     file = ParquetInput(target.storage, path, lambda: target.mapping)
     try:
         _check_columns(target, file, file.sources, target.schema.fields)
-        for field in target.schema.fields:
-            picker(file.sources, field, Rules(reading=True))
+        if file.as_stored.lacks_ids:
+            _refuse_partial_ids(file)
+        pickers(file.sources, target.schema.fields, Rules(reading=True))
     except InvalidArgument as error:
         raise InvalidArgument(f"{path} does not fit the table. {error}") from error
     facts = {
@@ -125,13 +120,44 @@ def _describe(target: _Target, path: str) -> DataFile:
     )
 
 
+def _refuse_partial_ids(file: ParquetInput) -> None:
+    """Java consults the name mapping only for a file without any id, and would read the other columns as null."""
+    pairs = list(zip(flatten(file.as_stored.sources), flatten(file.sources), strict=True))
+    named = [source.name for stored, source in pairs if stored.field_id is None and source.field_id is not None]
+    if named and any(stored.field_id is not None for stored, _ in pairs):
+        raise InvalidArgument(
+            f"Some of its columns have field ids, but {named[0]!r} has none, and other engines would not find it. "
+            "Append its rows instead, which matches columns by name."
+        )
+
+
+def _is_named(target: _Target, source: Source, field_id: int, parent: tuple[str, ...]) -> bool:
+    """Whether the field ever went by the column's name. Java escapes in Parquet the names that Avro forbids."""
+    names = target.names[field_id]
+    if source.name in names or source.name in map(avro_name, names):
+        return True
+    mapped = target.mapping.find(*parent, source.name)
+    return mapped is not None and mapped.field_id == field_id
+
+
 def _check_columns(
-    target: _Target, file: ParquetInput, sources: Sequence[Source], fields: Sequence[NestedField], parent: str = ""
+    target: _Target,
+    file: ParquetInput,
+    sources: Sequence[Source],
+    fields: Sequence[NestedField],
+    parent: tuple[str, ...] = (),
 ) -> None:
     by_id = {field.field_id: field for field in fields}
     seen = set()
     for source in sources:
-        name = parent + source.name
+        name = ".".join((*parent, source.name))
+        if source.field_id not in target.names and any(field.name == source.name for field in fields):
+            cause = (
+                "the table's name mapping lacks it" if source.field_id is None else "it has another table's field id"
+            )
+            raise InvalidArgument(
+                f"Its column {name!r} cannot be matched, since {cause}. Append its rows instead, which goes by name."
+            )
         if source.field_id is None or source.field_id not in target.names:
             raise InvalidArgument(f"The table has no column {name!r}. Add the column first.")
         if source.field_id in seen:
@@ -139,8 +165,7 @@ def _check_columns(
         seen.add(source.field_id)
         field = by_id.get(source.field_id)
         misplaced = field is None and source.field_id in target.schema.by_id
-        foreign = source.name not in target.names[source.field_id] and any(f.name == source.name for f in fields)
-        if misplaced or foreign:
+        if misplaced or not _is_named(target, source, source.field_id, parent):
             raise InvalidArgument(
                 f"Its column {name!r} has field id {source.field_id}, which the table gave to another column. "
                 "Append its rows instead, which matches columns by name."
@@ -148,7 +173,7 @@ def _check_columns(
         if field is None or isinstance(field.type, VariantType):
             continue
         if inside := children(field.type):
-            _check_columns(target, file, source.children, inside, f"{name}.")
+            _check_columns(target, file, source.children, inside, (*parent, source.name))
         elif not source.children and not _others_read(target, file, source, type_to_arrow(field.type)):
             raise InvalidArgument(
                 f"Column {name!r} is {source.type} in the file and {field.type} in the table, and Iceberg readers "

@@ -9,10 +9,9 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from icemeta.data.columns import walk
-from icemeta.data.convert import Rules, inner_values, one_array, picker, require
+from icemeta.data.convert import Rules, inner_values, one_array, pickers, require
+from icemeta.data.file_columns import columns_of, mapped, select
 from icemeta.data.metrics import row_groups
-from icemeta.data.sources import describe, flatten, keep, map_names
 from icemeta.errors import FormatError, IcemetaError, InvalidArgument, StorageError, Unsupported
 from icemeta.manifests.entries import DataFile
 from icemeta.spec import NameMapping, NestedField
@@ -22,7 +21,7 @@ from icemeta.storage.locations import is_local, local_path
 # Below this size, one request for the whole file costs less than one for the footer and more for the columns.
 _WHOLE_FILE_BYTES = 1 << 20
 # Handing the columns of a smaller row group to Arrow's threads takes longer than decoding them.
-_THREADED_GROUP_BYTES = 1 << 20
+_THREADED_GROUP_BYTES = 4 << 20
 
 NameMapper = Callable[[], NameMapping | None]
 """Asked only for a file that lacks ids, so that a damaged mapping leaves the other files readable."""
@@ -50,19 +49,27 @@ class ParquetInput:
             self.footer = reader.metadata
             self.arrow_schema: pa.Schema = reader.schema_arrow
         self.groups = row_groups(self.footer)
-        self.sources = describe(self.arrow_schema)
-        self.has_ids = any(source.field_id is not None for source in self.sources)
-        if any(source.field_id is None for source in flatten(self.sources)) and (names := mapping()) is not None:
-            self.sources, self.has_ids = map_names(self.sources, names), True
+        self._columns = self.as_stored = columns_of(self.arrow_schema)
+        self.has_ids = self.as_stored.has_ids
+        if self.as_stored.lacks_ids and (names := mapping()) is not None:
+            self._columns, self.has_ids = mapped(self.as_stored, names), True
+        self.sources = self._columns.sources
 
     @contextmanager
-    def _open(self) -> Iterator[pq.ParquetReader]:
+    def _open(self, dictionaries: Sequence[int] = ()) -> Iterator[pq.ParquetReader]:
         handle = self._handle()
         reader = pq.ParquetReader()
         try:
             # Read as nanoseconds, the INT96 timestamps of Hive and Spark wrap around outside 1677 to 2262.
             remote = not isinstance(handle, pa.NativeFile)
-            reader.open(handle, metadata=self.footer, pre_buffer=remote, coerce_int96_timestamp_unit="us")
+            reader.open(
+                handle,
+                metadata=self.footer,
+                pre_buffer=remote,
+                read_dictionary=dictionaries or None,
+                coerce_int96_timestamp_unit="us",
+                arrow_extensions_enabled=True,  # or a UUID would pass for any 16 bytes
+            )
             yield reader
         except InvalidArgument as error:
             raise FormatError(f"{self.location} does not fit the table. {error}") from error
@@ -88,21 +95,34 @@ class ParquetInput:
         return handle
 
     def read(
-        self, group: int, fields: Sequence[NestedField], constants: Mapping[int, Any] | None = None
+        self,
+        group: int,
+        fields: Sequence[NestedField],
+        constants: Mapping[int, Any] | None = None,
+        encoded: bool = False,
     ) -> list[pa.ChunkedArray]:
-        """The values of each top-level field in one row group. `constants` stand in for columns that are absent."""
-        rules = Rules(reading=True, constants=constants or {})
-        sources = keep(self.sources, {field.field_id for field in walk(fields)})
-        columns = [source.leaf for source in flatten(sources) if not source.children]
-        threaded = self.groups[group].total_byte_size > _THREADED_GROUP_BYTES
-        with self._open() as reader:
-            picks = [picker(sources, field, rules) for field in fields]
-            stored = reader.read_row_group(group, columns, threaded).to_batches() if columns else []
-            parts = [(batch.columns, batch.num_rows) for batch in stored] or [([], self.groups[group].num_rows)]
-            return [
-                pa.chunked_array([require(pick(*part), field, field.name) for part in parts])
-                for pick, field in zip(picks, fields, strict=True)
-            ]
+        """The values of each top-level field in one row group. `constants` stand in for columns that are absent.
+
+        With `encoded`, strings and bytes that are stored with a dictionary may come back with it.
+        """
+        chosen, stored_group = select(self._columns, tuple(fields)), self.groups[group]
+        exact = (chosen.sources[place].leaf for place in chosen.places if place is not None) if encoded else ()
+        dictionaries = [leaf for leaf in exact if stored_group.column(leaf).has_dictionary_page]
+        others = [field for field, place in zip(fields, chosen.places, strict=True) if place is None]
+        with self._open(dictionaries) as reader:
+            picks = iter(pickers(chosen.sources, others, Rules(reading=True, constants=constants or {})))
+            threaded = stored_group.total_byte_size > _THREADED_GROUP_BYTES
+            stored = reader.read_row_group(group, chosen.leaves, threaded) if chosen.leaves else pa.table({})
+            batches = stored.to_batches() if others else []
+            parts = [(batch.columns, batch.num_rows) for batch in batches] or [([], stored_group.num_rows)]
+
+            def values(field: NestedField, place: int | None) -> pa.ChunkedArray:
+                if place is not None:
+                    return require(stored.column(place), field, field.name)
+                pick = next(picks)
+                return pa.chunked_array([require(pick(*part), field, field.name) for part in parts])
+
+            return list(map(values, fields, chosen.places))
 
     def read_leaves(
         self, group: int, columns: Mapping[int, NestedField], constants: Mapping[int, Any] | None = None

@@ -99,6 +99,12 @@ def test_a_file_that_spans_partitions_is_refused_by_name(describe, type_, values
         ({"id": [1], "ts": pa.array([1000], pa.timestamp("ns"))}, r"'ts' is timestamp\[ns\]"),
         ({"id": [1], "ts": pa.array([1], pa.timestamp("us", "UTC"))}, "'ts' is timestamp"),
         (pa.table([[1]], schema=schema_to_arrow(Schema((field(2, "id", "long"),)))), "gave to another column"),
+        (pa.table([[1]], schema=schema_to_arrow(Schema((field(1, "price", "long"),)))), "gave to another column"),
+        (pa.table([[1]], schema=schema_to_arrow(Schema((field(9, "id", "long"),)))), "another table's field id"),
+        (
+            pa.table([[1]], schema=schema_to_arrow(schema_of(id="long"))).append_column("n", pa.array([1], pa.int32())),
+            "'n' has none, and other engines would not find it",
+        ),
     ],
 )
 def test_a_file_that_does_not_fit_is_refused_by_name(describe, rows, message):
@@ -116,6 +122,18 @@ def test_int96_timestamps_are_instants_without_bounds(describe, tmp_path):
     rows = {"ts": [datetime(2024, 1, 1)]}
     assert describe(schema_of(ts="timestamptz"), rows, use_deprecated_int96_timestamps=True).lower_bounds == {}
     assert str(schema_of_parquet(STORAGE, str(tmp_path / "given.parquet")).fields[0].type) == "timestamptz"
+
+
+def test_a_new_table_takes_nested_instants_and_uuids_from_the_parquet_types(tmp_path):
+    rows = pa.table({"s": [{"ts": [datetime(2024, 1, 1)]}], "u": pa.array([bytes(16)], pa.uuid())})
+    path = parquet_file(tmp_path / "a.parquet", rows, use_deprecated_int96_timestamps=True, store_schema=False)
+    nested, uuid = schema_of_parquet(STORAGE, path).fields
+    assert (str(nested.type.fields[0].type.element), str(uuid.type)) == ("timestamptz", "uuid")
+
+
+def test_a_name_as_java_escapes_it_is_the_tables_own(describe):
+    rows = pa.table([[1]], schema=schema_to_arrow(Schema((field(1, "a_x2Eb", "long"),))))
+    assert describe(Schema((field(1, "a.b", "long"),)), rows).value_counts == {1: 1}
 
 
 @pytest.mark.parametrize("content", [b"", b"id,name\n1,a\n", b"PAR1" + b"\0" * 20 + b"PAR1"])

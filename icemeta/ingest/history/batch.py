@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from icemeta.data.conform import conform, record_batches
-from icemeta.data.convert import one_array, plain
+from icemeta.data.convert import one_array, plain, take_rows
 from icemeta.errors import InvalidArgument, LimitExceeded
 from icemeta.ingest.history.compare import same_rows
 from icemeta.ingest.history.identities import Identities
@@ -110,17 +110,17 @@ class Batch:
         """By version: whether its rows disagree among themselves."""
         if len(found) < rows.num_rows:
             repeats = np.flatnonzero(found.first_rows[found.of_row] != np.arange(rows.num_rows))
-            versions = found.of_row[repeats]
-            self.at_odds[versions[~self.agrees(versions, rows.select(binding.policy.compared).take(repeats))]] = True
+            versions, payloads = found.of_row[repeats], rows.select(binding.policy.compared).take(repeats).columns
+            self.at_odds[versions[~self.agrees(versions, payloads)]] = True
 
     def first_rows(self, wanted: np.ndarray) -> pa.RecordBatch:
         """One row for each version that the mask chooses, by entity and then version."""
-        return self.rows.take(self.identities.first_rows[wanted])
+        return take_rows(self.rows, self.identities.first_rows[wanted])
 
-    def agrees(self, versions: np.ndarray, rows: pa.RecordBatch) -> np.ndarray:
-        """Which of the rows have the payload of their version in this batch."""
-        ours = self.rows.select(self.binding.policy.compared).take(self.identities.first_rows[versions])
-        return same_rows(ours.columns, [rows[name] for name in ours.column_names], len(versions))
+    def agrees(self, versions: np.ndarray, payloads: Sequence[pa.Array]) -> np.ndarray:
+        """Which rows of the compared columns have the payload of their version in this batch."""
+        ours = take_rows(self.rows.select(self.binding.policy.compared), self.identities.first_rows[versions])
+        return same_rows(ours.columns, payloads, len(versions))
 
     def refuse_conflicts(self, stored: np.ndarray, differs: np.ndarray, attempts: int = 1) -> None:
         """Raise if any version has two payloads, given by version whether it is stored, and stored differently."""

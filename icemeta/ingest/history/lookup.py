@@ -5,23 +5,20 @@ a time: first its identity columns, then the compared columns if a pair matched.
 many other entities share its version numbers.
 """
 
-from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 from uuid import UUID
 
 import numpy as np
-import pyarrow as pa
 
+from icemeta.data.convert import one_array, take_rows
 from icemeta.data.metrics import column_facts, leaves
-from icemeta.data.parquet import ParquetInput
-from icemeta.data.reader import RowTest, read_batches
+from icemeta.data.reader import RowGroup, map_row_groups
 from icemeta.expressions import AlwaysTrue, Bound, BoundPredicate, Op
 from icemeta.ingest.history.batch import Batch
-from icemeta.ingest.history.identities import Identities, Ranked
+from icemeta.ingest.history.identities import Ranked
 from icemeta.scan.planning import plan_files
-from icemeta.scan.tasks import FileScanTask
-from icemeta.spec import Schema, TableMetadata, UUIDType
+from icemeta.spec import TableMetadata, UUIDType
 from icemeta.storage import Storage
 
 # Longer lists rarely rule out a file that their range does not, and cost more to build than they save.
@@ -36,35 +33,30 @@ class Findings:
     differs: np.ndarray
 
 
-class _Pairs:
-    """The batch's identities, as a filter of stored rows."""
+def _span(column: Ranked, group: RowGroup) -> range:
+    """The ranks of the batch's values that the row group's statistics leave possible."""
+    for leaf in leaves(group.file.sources, [column.field]):
+        facts = column_facts([group.file.groups[group.index]], leaf)
+        return column.span((facts.lower, facts.upper))
+    return column.span((None, None))
 
-    def __init__(self, identities: Identities) -> None:
-        self._identities = identities
-        self._columns = (identities.entities, identities.versions)
-        self.field_ids = [column.field.field_id for column in self._columns]
 
-    def tests(self, task: FileScanTask, file: ParquetInput) -> dict[int, RowTest]:
-        stored = {leaf.field_id: leaf for leaf in leaves(file.sources, [column.field for column in self._columns])}
-
-        def span(column: Ranked, group: int) -> range:
-            if column.field.field_id not in stored:
-                return column.span((None, None))
-            facts = column_facts([file.groups[group]], stored[column.field.field_id])
-            return column.span((facts.lower, facts.upper))
-
-        spans = {
-            group: (span(self._columns[0], group), span(self._columns[1], group)) for group in file.filled_groups()
-        }
-        return {
-            group: partial(self._matches, both) for group, both in spans.items() if self._identities.any_within(*both)
-        }
-
-    def _matches(self, spans: tuple[range, range], columns: Mapping[int, pa.Array], rows: int) -> np.ndarray:
-        entities, versions = (columns[field_id] for field_id in self.field_ids)
-        matches = np.zeros(rows, bool)
-        matches[self._identities.find(entities, versions, spans)[0]] = True
-        return matches
+def _search(batch: Batch, group: RowGroup) -> tuple[np.ndarray, np.ndarray]:
+    """The batch's versions that the row group holds, and those of them that it holds with another payload."""
+    identities, nothing = batch.identities, np.empty(0, np.int64)
+    spans = _span(identities.entities, group), _span(identities.versions, group)
+    if not identities.any_within(*spans):
+        return nothing, nothing
+    # Rows that nobody checked may lack a value, and that is a difference to report, not a broken file.
+    fields = [replace(field, required=False) for field in batch.binding.fields]
+    entities, versions = map(one_array, group.read(fields[:2], encoded=True))
+    rows, found = identities.find(entities, versions, spans)
+    if len(rows) and not (live := group.live_rows()[rows]).all():
+        rows, found = rows[live], found[live]
+    if not len(rows):
+        return nothing, nothing
+    payloads = [one_array(take_rows(column, rows)) for column in group.read(fields[2:])]
+    return found, found[~batch.agrees(found, payloads)]
 
 
 def _covering(column: Ranked) -> Bound:
@@ -86,26 +78,7 @@ def look_up(metadata: TableMetadata, storage: Storage, batch: Batch) -> Findings
         return findings
     where = _covering(identities.entities) & _covering(identities.versions)
     tasks = (replace(task, residual=AlwaysTrue()) for task in plan_files(metadata, storage, snapshot, where))
-    # Rows that nobody checked may lack a value, and that is a difference to report, not a broken file.
-    wanted = Schema(tuple(replace(field, required=False) for field in batch.binding.fields))
-    waiting: list[pa.RecordBatch] = []
-    count = 0
-    for found in read_batches(metadata, storage, tasks, wanted, row_filter=_Pairs(identities)):
-        waiting.append(found)
-        count += found.num_rows
-        # Each comparison hashes the batch's entities anew, so it waits for as many stored rows.
-        if count >= len(identities.entities.keys):
-            _compare(batch, waiting, findings)
-            waiting, count = [], 0
-    if waiting:
-        _compare(batch, waiting, findings)
+    for stored, differing in map_row_groups(partial(_search, batch), metadata, storage, tasks):
+        findings.stored[stored] = True
+        findings.differs[differing] = True
     return findings
-
-
-def _compare(batch: Batch, found: list[pa.RecordBatch], findings: Findings) -> None:
-    rows, identities = pa.concat_batches(found) if len(found) > 1 else found[0], batch.identities
-    everything = (range(len(identities.entities.keys)), range(len(identities.versions.keys)))
-    _, versions = identities.find(rows.column(0), rows.column(1), everything)
-    assert len(versions) == rows.num_rows, "the reader returns only the batch's versions"
-    findings.stored[versions] = True
-    findings.differs[versions[~batch.agrees(versions, rows)]] = True

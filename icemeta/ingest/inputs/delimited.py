@@ -47,7 +47,7 @@ class _Header:
 
 def _find_header(text: bytes, known: Sequence[str], settings: InputSettings) -> _Header:
     """The first line that names the needed columns. Exports put titles, or Excel's `sep=;`, above it."""
-    candidates = []
+    candidates: list[_Header] = []
     for number, line in enumerate(islice(_LINE.finditer(text), _MAX_LINES_ABOVE_HEADER + 1), 1):
         for delimiter in settings.delimiter or _DELIMITERS:
             try:
@@ -57,6 +57,7 @@ def _find_header(text: bytes, known: Sequence[str], settings: InputSettings) -> 
             padded = line[1].count(delimiter.encode()) == line[1].count(f"{delimiter} ".encode())
             header = _Header(_as_known(cells, known), delimiter, number, line.end(), padded)
             if any(header.names) and set(settings.needed) <= set(header.names):
+                _refuse_data_above(header, candidates, settings.verbatim or settings.needed)
                 return header
             candidates.append(header)
     if not any(name for header in candidates for name in header.names):
@@ -64,8 +65,21 @@ def _find_header(text: bytes, known: Sequence[str], settings: InputSettings) -> 
     best = max(candidates, key=lambda header: (len(set(settings.needed) & set(header.names)), any(header.names)))
     missing = next(name for name in settings.needed if name not in best.names)
     raise InvalidArgument(
-        f"it has no column {missing!r}. Its header, line {best.line}, has: {', '.join(best.names)[:300]}"
+        f"it has no column {missing!r}. Its header, line {best.line}, has: {', '.join(best.names)[:300]!r}. "
+        "If that looks garbled, set the delimiter or the encoding."
     )
+
+
+def _refuse_data_above(header: _Header, above: Sequence[_Header], keys: Sequence[str]) -> None:
+    """Sorting a file moves its header down, and the rows above it are no titles to skip."""
+    places = [place for place, name in enumerate(header.names) if name in keys]
+    for line in above:
+        alike = line.delimiter == header.delimiter and len(line.names) == len(header.names)
+        if alike and places and all(line.names[place] for place in places):
+            raise InvalidArgument(
+                f"line {line.line} looks like data, but the header comes only in line {header.line}. "
+                "Move the header to the top, or remove the lines above it."
+            )
 
 
 def _as_known(cells: Sequence[str], known: Sequence[str]) -> list[str]:
@@ -91,10 +105,36 @@ def read_cells(text: bytes, known: Sequence[str], settings: InputSettings) -> Ce
     blank = reduce(np.logical_and, (to_mask(pc.utf8_is_space(column), null=True) for column in named.values()))
     if not blank[-1]:
         raise InvalidArgument(f"a quote opens in row {numbers[-1]} and is never closed.")
-    # Files that were joined end to end repeat their header.
-    again = [pc.equal(pc.utf8_lower(pc.utf8_trim(named[name], " \ufeff")), name.lower()) for name in settings.needed]
-    keep = ~blank & ~reduce(np.logical_and, map(to_mask, again)) if again else ~blank
+    keep = ~blank & ~_repeated_headers(named, settings.needed, numbers)
+    if len(kept := np.flatnonzero(keep)) > 1 and _is_total([column[kept[-1]].as_py() for column in named.values()]):
+        raise InvalidArgument(f"row {numbers[kept[-1]]} looks like a total. Remove it or, if it is data, move it up.")
     return Cells({name: column.filter(keep) for name, column in named.items()}, numbers[keep], header.delimiter)
+
+
+def _is_total(last_row: Sequence[str | None]) -> bool:
+    """A spreadsheet's sum would stay in a history for good, as a version of the entity "Total"."""
+    return re.fullmatch(r"(?i)\s*((grand )?totals?|sum):?\s*", last_row[0] or "") is not None
+
+
+def _repeated_headers(columns: Mapping[str, pa.Array], needed: Sequence[str], numbers: np.ndarray) -> np.ndarray:
+    """Files that were joined end to end repeat their header. One that differs would put values in wrong columns."""
+
+    def folded(cells: pa.Array) -> pa.Array:
+        return pc.utf8_lower(pc.utf8_trim(cells, " \ufeff"))
+
+    names = folded(pa.array(list(columns)))
+    rows = np.arange(len(numbers) if len(needed) > 1 else 0)
+    for name in needed:
+        rows = rows[to_mask(pc.is_in(folded(columns[name].take(rows)), value_set=names))]
+    for name, column in zip(names, columns.values(), strict=True):
+        if len(others := rows[~to_mask(pc.equal(folded(column.take(rows)), name))]):
+            raise InvalidArgument(
+                f"row {numbers[others[0]]} is another header, with other columns or in another order. "
+                "Give the files one by one."
+            )
+    repeated = np.zeros(len(numbers), bool)
+    repeated[rows] = True
+    return repeated
 
 
 def _unpadded(column: pa.Array, numbers: np.ndarray) -> pa.Array:

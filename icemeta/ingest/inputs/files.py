@@ -1,6 +1,5 @@
 """Reading several input files as one batch."""
 
-import codecs
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -8,12 +7,13 @@ from contextlib import contextmanager
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from icemeta.data.int96 import with_instants
 from icemeta.errors import InvalidArgument, LimitExceeded
 from icemeta.ingest.inputs.delimited import Cells, read_cells, typed_cells
 from icemeta.ingest.inputs.json_lines import read_json_lines
 from icemeta.ingest.inputs.settings import InputSettings
 from icemeta.ingest.inputs.text_values import infer_type
-from icemeta.spec import Schema, StringType
+from icemeta.spec import NestedField, Schema, StringType
 from icemeta.storage import Storage
 
 _FORMATS = {"parquet": "parquet", "pq": "parquet", "csv": "csv", "tsv": "csv", "txt": "csv"}
@@ -35,7 +35,7 @@ def read_inputs(
         with _about(name):
             match settings.format or _format_of(location):
                 case "parquet":
-                    read[name] = _read_parquet(data)
+                    read[name] = _read_parquet(data, fields)
                 case "csv":
                     read[name] = read_cells(_text(location, data, settings), [f.name for f in fields], settings)
                 case _:
@@ -71,9 +71,12 @@ def _format_of(location: str) -> str:
     return _FORMATS[extension]
 
 
-def _read_parquet(data: bytes) -> pa.Table:
+def _read_parquet(data: bytes, fields: Sequence[NestedField]) -> pa.Table:
     try:
-        return pq.ParquetFile(pa.BufferReader(data), coerce_int96_timestamp_unit="us").read()
+        file = pq.ParquetFile(pa.BufferReader(data), coerce_int96_timestamp_unit="us")
+        rows = file.read()
+        schema = with_instants(rows.schema, file.metadata, fields)
+        return rows if schema.equals(rows.schema) else rows.cast(schema)
     except (pa.ArrowException, OSError) as error:
         raise InvalidArgument(f"it is not a readable Parquet file: {error}") from error
 
@@ -84,16 +87,15 @@ def _text(location: str, data: bytes, settings: InputSettings) -> bytes:
         data = _gunzip(data)
     if len(data) > _MAX_TEXT_BYTES:
         raise LimitExceeded("it holds over 2 GiB of text. Split it into several batches.")
-    advice = "Save it as UTF-8, or set the encoding, such as cp1252 or utf-16."
     try:
-        text = data.decode(settings.encoding).encode()
+        return data.decode(settings.encoding).removeprefix("\ufeff").encode()
     except LookupError:
         raise InvalidArgument(f"there is no text encoding {settings.encoding!r}.") from None
     except UnicodeError as error:
-        raise InvalidArgument(f"it is not {settings.encoding} text ({error}). {advice}") from None
-    if b"\0" in text:
-        raise InvalidArgument(f"it holds NUL bytes, so it is not {settings.encoding} text. {advice}")
-    return text.removeprefix(codecs.BOM_UTF8)
+        raise InvalidArgument(
+            f"it is not {settings.encoding} text ({error}). "
+            "Save it as UTF-8, or set the encoding, such as cp1252 or utf-16."
+        ) from None
 
 
 def _gunzip(data: bytes) -> bytes:

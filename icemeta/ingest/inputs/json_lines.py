@@ -1,6 +1,7 @@
 """JSON Lines. A first pass finds the keys and their JSON types; a second, if needed, undoes Arrow's guesses."""
 
-from collections.abc import Sequence
+import re
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 import orjson
@@ -29,6 +30,7 @@ from icemeta.spec import (
 
 _MAX_LINE_BYTES = 16 << 20
 _MAX_DEPTH = 100
+_LONG_INTEGER = re.compile(rb"[:,\[]\s*-?([1-9]\d{15,300})(?=\s*[,}\]])")
 _NOT_STRUCTURE = bytes(byte for byte in range(256) if byte not in b'"[]{}')
 
 
@@ -50,7 +52,32 @@ def read_json_lines(text: bytes, fields: Sequence[NestedField], settings: InputS
             columns[name] = _typed(values, type_)
         except BadValue as error:
             raise InvalidArgument(f"record {error.index + 1}, column {name!r}: {error}") from None
+    _refuse_rounded_integers(text, {name: values for name, values in columns.items() if name not in known})
     return pa.table(columns)
+
+
+def _refuse_rounded_integers(text: bytes, new_columns: dict[str, pa.Array]) -> None:
+    """Arrow reads an integer as a double where it is past a long's range, or has a fraction for a neighbour."""
+    large = {
+        size: name
+        for name, column in new_columns.items()
+        for sizes in map(pc.abs, _doubles(column))
+        for size in pc.unique(sizes.filter(pc.greater_equal(sizes, 2.0**53))).to_pylist()
+    }
+    for number in (int(found[1]) for found in _LONG_INTEGER.finditer(text)) if large else ():
+        if float(number) != number and float(number) in large:
+            raise InvalidArgument(
+                f"the new column {large[float(number)]!r} would be a double, which cannot hold {number}. "
+                "Quote its numbers, or first give the table that column as a decimal."
+            )
+
+
+def _doubles(values: pa.Array) -> Iterator[pa.Array]:
+    if pa.types.is_floating(values.type):
+        yield values
+    elif pa.types.is_nested(values.type):
+        for inner in values.flatten() if pa.types.is_struct(values.type) else [values.flatten()]:
+            yield from _doubles(inner)
 
 
 def _check_depth(text: bytes) -> None:
@@ -83,13 +110,18 @@ def _explain(text: bytes, error: Exception) -> str:
     """Arrow counts rows within a block, so the line at fault is found again."""
     if text.lstrip().startswith(b"["):
         return "it is a JSON array. JSON Lines has one object on each line, and nothing around them."
+    if "BIGINT" in str(error):
+        return "it has an integer of over 64 bits. Quote it."
     for number, line in enumerate(text.splitlines(), 1):
         try:
             if line.strip() and not isinstance(orjson.loads(line), dict):
                 return f"line {number} is not a JSON object. JSON Lines has one object on each line."
         except orjson.JSONDecodeError as fault:
-            if b"NaN" not in line and b"Infinity" not in line:
-                return f"line {number} is not a whole JSON object ({fault.msg}). JSON Lines has one on each line."
+            if fault.doc.startswith(("NaN", "Infinity", "-Infinity"), fault.pos):
+                return f"line {number} has a NaN or an infinity, which JSON lacks. Write null, or use CSV or Parquet."
+            return f"line {number} is not a whole JSON object ({fault.msg}). JSON Lines has one on each line."
+    if mixed := re.search(r"Column\(/(.*)\) changed from (\w+) to (\w+)", str(error)):
+        return f"the key {mixed[1]!r} holds both {mixed[2]}s and {mixed[3]}s. Give it one JSON type, or null."
     return str(error)
 
 

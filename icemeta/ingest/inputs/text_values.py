@@ -34,7 +34,7 @@ _MOMENT = _DATE + r"[T ]\d\d:\d\d(:\d\d(\.\d{1,6})?)?"
 # Only spellings that lose nothing as a value: 007 and a number too long for a double stay text.
 _INFERRED: tuple[tuple[IcebergType, str], ...] = (
     (LongType(), r"0|-?[1-9]\d{0,17}"),
-    (DoubleType(), r"-?(0|[1-9]\d{0,14})(\.\d{1,17})?([eE][-+]\d{1,3})?|NaN|nan|-?(inf|Infinity)"),
+    (DoubleType(), r"-?(0|[1-9]\d{0,14})(\.\d+)?([eE][-+]\d{1,3})?|NaN|nan|-?(inf|Infinity)"),
     (BooleanType(), r"(?i:true|false)"),
     (DateType(), _DATE),
     (TimestampType(), _MOMENT),
@@ -48,6 +48,7 @@ _LOCAL_SPELLINGS = (
         r"[,−($€£]|\d-",
         "Write plain numbers, or set the decimal mark",
     ),
+    ("numbers", r"[-+－]?[\p{Nd}.,．]+", r"[^\x00-\x7f]", "Write them with the digits 0 to 9"),
     (
         "dates",
         r"(\d\d?[-/. ](\d\d?|\pL{3})[-/. ]|\pL{3} \d\d?, )\d{4}( [\d:]+( ?[AP]M)?)?",
@@ -55,6 +56,7 @@ _LOCAL_SPELLINGS = (
         "Write them as 2024-03-09",
     ),
 )
+_NO_VALUE = r"^(?i:n/?a|null|none|\\N|#[A-Z/0]+[!?]?)$"
 _REFUSED = (pa.ArrowInvalid, pa.ArrowNotImplementedError, IcemetaError)
 
 
@@ -94,17 +96,36 @@ def _all_match(text: pa.Array, pattern: str) -> bool:
     return all(pc.all(pc.match_substring_regex(some, f"^({pattern})$")).as_py() for some in (text[:9], text))
 
 
+def _has_too_many_digits(numbers: pa.Array) -> bool:
+    """No double needs more than 17, so two such payloads that differ could be stored as one."""
+    return bool(pc.any(pc.match_substring_regex(numbers, r"[1-9](\.?\d){16,}\.?[1-9]")).as_py())
+
+
+def _plain_type_of(values: pa.Array, decimal_mark: str | None) -> IcebergType | None:
+    for type_, pattern in _INFERRED:
+        commas = decimal_mark == "," and isinstance(type_, NUMBERS)
+        spelled = _with_decimal_points(values) if commas else values
+        if _all_match(spelled, pattern) and not (isinstance(type_, DoubleType) and _has_too_many_digits(spelled)):
+            with suppress(BadValue):
+                parse(values, type_, decimal_mark)
+                return type_
+    return None
+
+
 def infer_type(name: str, text: pa.ChunkedArray, decimal_mark: str | None) -> IcebergType:
     """The type for a new column, from all of its values."""
     values = _trimmed(pc.unique(text)).drop_null()
     if not len(values):
         return StringType()
-    for type_, pattern in _INFERRED:
-        commas = decimal_mark == "," and isinstance(type_, NUMBERS)
-        if _all_match(_with_decimal_points(values) if commas else values, pattern):
-            with suppress(BadValue):
-                parse(values, type_, decimal_mark)
-                return type_
+    if (type_ := _plain_type_of(values, decimal_mark)) is not None:
+        return type_
+    marks = pc.match_substring_regex(values, _NO_VALUE)
+    if 0 < marks.true_count < len(values) and (type_ := _plain_type_of(values.filter(pc.invert(marks)), decimal_mark)):
+        raise InvalidArgument(
+            f"The new column {name!r} seems to hold values of the type {type_}, but also "
+            f"{_shown(values.filter(marks), 0)}. Leave such cells empty, "
+            "or first give the table that column as a string."
+        )
     for kind, pattern, telling, advice in _LOCAL_SPELLINGS:
         if (
             _all_match(values, pattern)

@@ -4,6 +4,7 @@ from decimal import Decimal
 from uuid import UUID
 
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 from icemeta.data.conform import conform
@@ -67,11 +68,15 @@ def test_files_as_people_save_them_give_the_same_rows(read, content, settings):
         ("id,n,\n1,1,x\n", "column 3 has a value in row 2"),
         (CLEAN.encode("cp1252"), "not utf-8.*encoding"),
         (CLEAN.encode("utf-16"), "not utf-8.*encoding"),
-        ("id,n\n".encode("utf-16-le"), "not utf-8.*encoding"),
+        ("id,n\n".encode("utf-16-le"), "no column 'id'.*encoding"),
+        ("007,1,a,1\n" + CLEAN, "line 1 looks like data, but the header comes only in line 2"),
+        (CLEAN + "id,n,price,name\n9,3,1,2\n", "row 4 is another header"),
+        (CLEAN + "name,n,id,price\na,3,9,2\n", "row 4 is another header"),
         (CLEAN + "9,3,a,b,1\n", "row 4 has 5 cells"),
         ('id,n,name\n1,1,"open\n2,2,b\n', "quote opens in row 2"),
         ('id, n, name\n1, 1, "a"\n', "row 2 has a space before a quote"),
-        (CLEAN + "\nTotal,,,1231.50\n", "row 5, column 'n': the cell is empty"),
+        (CLEAN + "Total,3,,1231.50\n", "row 4 looks like a total"),
+        (CLEAN + "\n9,,,1231.50\n", "row 5, column 'n': the cell is empty"),
         (CLEAN + '9,3,a,"1,234"\n', "row 4, column 'price': '1,234'"),
         (CLEAN + "9,3,a,1.005\n", "'1.005' is not a value of the type decimal"),
         ("id;n;price\n1;1;1.230\n", "'1.230' may have a decimal point or a thousands separator"),
@@ -133,10 +138,29 @@ def test_new_columns_are_typed_by_all_files_and_identities_stay_text(read):
     assert rows["id"].to_pylist() == ["007", "8"]
 
 
-@pytest.mark.parametrize("text", ['"1,5"', "(3.75)", "$-12", "01/02/2024", "9 Mar 2024"])
+@pytest.mark.parametrize(
+    "text", ['"1,5"', "(3.75)", "$-12", "01/02/2024", "9 Mar 2024", "\uff11\uff12", "n/a\n2,1,5", "1.5\n2,1,#DIV/0!"]
+)
 def test_a_local_spelling_does_not_turn_a_new_column_into_text(read, text):
     with pytest.raises(InvalidArgument, match="new column 'x' seems to hold"):
         read(f"id,n,x\n1,1,{text}\n", schema=None)
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [("1234567890.123456789", "1234567890.123456789"), ("0.00030000000000000004", 0.00030000000000000004)],
+)
+def test_a_new_column_is_a_double_only_if_that_keeps_its_digits(read, text, expected):
+    assert read(f"id,n,x\n1,1,{text}\n", schema=None)["x"].to_pylist() == [expected]
+
+
+@pytest.mark.parametrize(("type_", "zone"), [("timestamptz", UTC), ("timestamp", None), (None, UTC)])
+def test_int96_timestamps_are_instants_unless_the_tables_column_has_no_zone(read, type_, zone):
+    moment, sink = datetime(2024, 3, 9, 17), pa.BufferOutputStream()
+    pq.write_table(pa.table({"at": [moment], "all": [[moment]]}), sink, use_deprecated_int96_timestamps=True)
+    schema = type_ and schema_of(at=type_, all=ListType(3, field(3, "element", type_).type, False))
+    rows = read(sink.getvalue().to_pybytes(), name="in.parquet", schema=schema)
+    assert rows.to_pylist() == [{"at": moment.replace(tzinfo=zone), "all": [moment.replace(tzinfo=zone)]}]
 
 
 def test_json_numbers_keep_their_digits_and_nested_text_is_typed(read):
@@ -155,6 +179,11 @@ def test_json_numbers_keep_their_digits_and_nested_text_is_typed(read):
         ('[{"id": "a", "n": 1}]', "JSON array"),
         ('{"id": "a", "n": 1}\n{"id": "b", "n"', "line 2"),
         ('{"id": 1.10, "n": 1}', "column 'id'.*Quote them"),
+        ('{"id": "a", "n": 1, "x": 18446744073709551615}', "'x' would be a double"),
+        ('{"id": "a", "n": 1, "x": 12345678901234567890123}', "over 64 bits. Quote it"),
+        ('{"id": "a", "n": 1, "x": {"y": [0.5, -9007199254740993]}}', "cannot hold 9007199254740993"),
+        ('{"id": "NaN", "n": 1}\n{"id": "a", "n": -Infinity}', "line 2 has a NaN or an infinity"),
+        ('{"id": "a", "n": 1}\n{"id": "a", "n": "n/a"}', "'n' holds both numbers and strings"),
         ('{"id": "a", "n": 1.5}', "too many digits"),
         ('{"id": "a", "n": 1}\n{"id": "a", "n": 3000000000}', "record 2, column 'n'"),
     ],

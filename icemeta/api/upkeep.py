@@ -51,6 +51,7 @@ class Upkeep:
         *,
         equal_schemes: Mapping[str, str] | None = None,
         equal_authorities: Mapping[str, str] | None = None,
+        delete_unknown_versions: bool = False,
         dry_run: bool = False,
         executor: Executor | None = None,
         progress: Progress | None = None,
@@ -58,6 +59,7 @@ class Upkeep:
         """Delete the files under the table's location that nothing refers to and that are older than three days.
 
         A file that is not committed yet looks like an orphan, so `older_than` must be above the age of any write.
+        `delete_unknown_versions` declares that no other catalog has the table.
         """
         from icemeta.maintenance import remove_orphans
 
@@ -66,6 +68,7 @@ class Upkeep:
             older_than=older_than,
             equal_schemes=equal_schemes,
             equal_authorities=equal_authorities,
+            delete_unknown_versions=delete_unknown_versions,
             dry_run=dry_run,
             executor=executor,
             progress=progress,

@@ -86,6 +86,11 @@ def expire(
 )
 @click.option("--equal-scheme", "schemes", multiple=True, metavar="A=B", help="Two schemes of one store: s3a=s3.")
 @click.option("--equal-authority", "authorities", multiple=True, metavar="A=B", help="Two names of one bucket or host.")
+@click.option(
+    "--delete-unknown-versions",
+    is_flag=True,
+    help="No other catalog has this table, so metadata files that this one never knew are from failed commits.",
+)
 @dry_run_option
 @json_option
 def remove_orphans(
@@ -93,6 +98,7 @@ def remove_orphans(
     older_than: int,
     schemes: tuple[str, ...],
     authorities: tuple[str, ...],
+    delete_unknown_versions: bool,
     dry_run: bool,
     as_json: bool,
 ) -> None:
@@ -105,6 +111,7 @@ def remove_orphans(
             older_than=_age(older_than),
             equal_schemes=key_values(schemes, "--equal-scheme"),
             equal_authorities=key_values(authorities, "--equal-authority"),
+            delete_unknown_versions=delete_unknown_versions,
             dry_run=dry_run,
             progress=progress,
         )
@@ -115,6 +122,11 @@ def remove_orphans(
         say(location)
     for folder in result.other_tables:
         say(f"Passed over {folder}, which holds another table.")
+    if unknown := result.unknown_versions:
+        say(
+            f"Kept the files of {counted(len(unknown), 'version')} that the catalog does not know, such as "
+            f"{unknown[0]}. If no other catalog has this table, pass --delete-unknown-versions."
+        )
     say(
         f"{'Would delete' if dry_run else 'Deleted'} {counted(len(result.deleted_files), 'orphan')} "
         f"({units.show_size(result.deleted_bytes)}) among {counted(result.listed_files, 'file')}."

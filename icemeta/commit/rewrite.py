@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING
 
 from icemeta.commit.additions import Written, read_uncommitted
 from icemeta.commit.merging import Bin, Merger, count_paths, paths_taken, target_size
-from icemeta.commit.operation import Attempt
+from icemeta.commit.operation import Attempt, log
 from icemeta.commit.options import MAIN, CommitResult
 from icemeta.commit.scopes import Scope
 from icemeta.commit.snapshots import Content, SnapshotOperation, Target
-from icemeta.errors import InvalidArgument, ValidationFailed
+from icemeta.errors import InvalidArgument, Unsupported, ValidationFailed
 from icemeta.manifests import EntryStatus, ManifestContent, ManifestEntry, ManifestFile, ManifestLayout, pack_bins
 from icemeta.spec import Snapshot, TableMetadata
 
@@ -176,7 +176,10 @@ class RewriteManifests(_SwapManifests):
         for group in self._policy.groups(metadata, listed):
             layout = ManifestLayout.for_table(metadata, group[0].partition_spec_id, group[0].content)
             size = self._policy.size(metadata)
-            plans.append(plan_clustering(attempt.storage, layout, group, size, attempt.executor, attempt.progress))
+            try:
+                plans.append(plan_clustering(attempt.storage, layout, group, size, attempt.executor, attempt.progress))
+            except Unsupported as error:
+                log.warning("%d manifests stay unclustered: %s", len(group), error)
         return [plan for plan in plans if plan.replaced]
 
 

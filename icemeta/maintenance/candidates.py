@@ -21,11 +21,34 @@ T = TypeVar("T")
 Origin = tuple[str, str]
 """A scheme and an authority."""
 
+_ASKED_BEFORE_LISTING = 100
+
 
 @dataclass(eq=False, slots=True)
 class _Folder(Generic[T]):
     prefix: str
     files: dict[str, T] = field(default_factory=dict)
+
+
+class _Links:
+    """The symbolic links in a local folder. Asked about many files, it lists the folder and stops asking the disk."""
+
+    def __init__(self, prefix: str) -> None:
+        self._folder = local_path(prefix) or "."
+        self._asked = 0
+        self._names: set[str] | None = None
+
+    def target_of(self, name: str) -> str | None:
+        if self._names is not None and name not in self._names:
+            return None
+        self._asked += 1
+        if self._asked == _ASKED_BEFORE_LISTING:
+            with suppress(OSError, ValueError), os.scandir(self._folder) as entries:
+                self._names = {entry.name for entry in entries if entry.is_symlink()}
+        path = os.path.join(self._folder, name)
+        if os.path.islink(path) and os.path.exists(path):  # a loop of links does not exist
+            return os.path.join(real_location(self._folder), os.readlink(path))
+        return None
 
 
 class Candidates(Generic[T]):
@@ -40,7 +63,9 @@ class Candidates(Generic[T]):
         self._same_store = same_store
         self._folders: dict[str, _Folder[T]] = {}
         self._by_key: dict[Hashable, list[_Folder[T]]] = defaultdict(list)
+        self._names: set[str] = set()
         self._has_local = False
+        self._links_in = lru_cache(maxsize=1 << 16)(_Links)
         self._matches = lru_cache(maxsize=1 << 16)(self._find)
 
     def add(self, location: str, value: T) -> None:
@@ -51,6 +76,7 @@ class Candidates(Generic[T]):
             for key in {*_keys(prefix), _ending(prefix)}:
                 self._by_key[key].append(folder)
         folder.files[name] = value
+        self._names.add(name)
 
     def __contains__(self, location: str) -> bool:
         prefix, name = _split(location)
@@ -64,25 +90,33 @@ class Candidates(Generic[T]):
     def strike(self, used: Iterable[str]) -> None:
         if not self._folders:
             return
+        names, last_parent, links = self._names, None, None
         for location in used:
-            parent, slash, name = location.rpartition("/")
-            folders, local = self._matches(parent + slash)
-            for folder, certain in folders:
-                for spelling in (name, unquote(name)) if "%" in name else (name,):
-                    if certain:
-                        self.doubts.pop(folder.prefix + spelling, None)
-                    if spelling in folder.files:
-                        del folder.files[spelling]
-                        if not certain:
-                            self.doubts[folder.prefix + spelling] = location
-            if local and self._has_local:
-                self._strike_link_target(local_path(location))
+            parent, _, name = location.rpartition("/")
+            if name in names:
+                self._strike(location, name)
+            if "%" in name and unquote(name) in names:
+                self._strike(location, unquote(name))
+            if (parent != last_parent or not parent) and self._has_local:
+                last_parent, prefix = parent, location.removesuffix(name)
+                links = self._links_in(prefix) if is_local(prefix) else None
+            if links is not None and (target := links.target_of(name)):
+                self.strike([target])
 
-    def _strike_link_target(self, path: str) -> None:
-        if os.path.islink(path) and os.path.exists(path):
-            self.strike([os.path.join(real_location(os.path.dirname(path) or "."), os.readlink(path))])
+    def forget_links(self) -> None:
+        """Files that were committed since the last look may be links that were made since."""
+        self._links_in.cache_clear()
 
-    def _find(self, prefix: str) -> tuple[list[tuple[_Folder[T], bool]], bool]:
+    def _strike(self, used: str, name: str) -> None:
+        for folder, certain in self._matches(_split(used)[0]):
+            if certain:
+                self.doubts.pop(folder.prefix + name, None)
+            if name in folder.files:
+                del folder.files[name]
+                if not certain:
+                    self.doubts[folder.prefix + name] = used
+
+    def _find(self, prefix: str) -> list[tuple[_Folder[T], bool]]:
         found = {folder for key in _keys(prefix) for folder in self._by_key.get(key, ())}
         local = is_local(prefix)
         if local and not os.path.isabs(local_path(prefix)):
@@ -92,7 +126,7 @@ class Candidates(Generic[T]):
             found.update(folder for folder in near if _fold(_path(folder.prefix)).endswith(tail))
         # A path without a scheme is in whichever store its reader takes for the default.
         bare = local and local_path(prefix) == prefix
-        return [(one, bare or self._same_store(_origin(prefix), _origin(one.prefix))) for one in found], local
+        return [(one, bare or self._same_store(_origin(prefix), _origin(one.prefix))) for one in found]
 
 
 def _split(location: str) -> tuple[str, str]:

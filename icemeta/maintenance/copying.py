@@ -5,7 +5,7 @@ table metadata is written last: until then the folder holds no table, and runnin
 """
 
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from concurrent.futures import Executor
 from dataclasses import dataclass, replace
 from functools import partial
@@ -16,19 +16,15 @@ from icemeta.catalog.protocol import LoadedTable
 from icemeta.commit import TableHandle
 from icemeta.errors import FileExists, InvalidArgument, TableExists
 from icemeta.maintenance.reachable import Workers, list_changes, manifests_of
-from icemeta.maintenance.sweep import COPY_OF, GC_OFF_FOR_OTHERS, on_current, statistics_paths
+from icemeta.maintenance.sweep import on_current, statistics_paths
 from icemeta.manifests import ManifestFile, ManifestList, write_manifest_list
 from icemeta.manifests.avro_schemas import LIST_COUNTS
 from icemeta.runtime import Progress, run_tasks
 from icemeta.spec import Snapshot, TableMetadata, serialize_metadata
-from icemeta.spec import properties as props
+from icemeta.spec.copies import properties_of_copy
 from icemeta.storage import Storage, absolute_location, is_within, join, real_location, split
 
-# Each would send the copy's new files to the original's folders.
-_PLACING_PROPERTIES = (
-    *(props.WRITE_DATA_PATH, props.WRITE_METADATA_PATH, "write.object-storage.path", "write.folder-storage.path"),
-    *("write.location-provider.impl", "write.py-location-provider.impl"),
-)
+_LEFT_OVER = (".avro", ".stats", ".puffin", ".tmp")
 _FILES_PER_TASK = 16
 
 
@@ -70,6 +66,7 @@ def _copy(handle: TableHandle, location: str, dry_run: bool, workers: Workers, t
     statistics = {path: None for _, path in statistics_paths(metadata) if storage.exists(path)}
     lists = [snapshot.manifest_list for snapshot in snapshots if snapshot.manifest_list]
     moved = _new_locations([*sizes, *statistics, *lists], versions.folder)
+    _require_empty(storage, location, versions.folder, set(moved.values()))
     copy = _relocated(metadata, location, moved, str(handle.runtime.uuid()))
 
     if not dry_run:
@@ -104,8 +101,16 @@ def _require_room(table: LoadedTable, location: str, metadata_folder: str) -> No
         raise InvalidArgument(f"{metadata_folder} is a link, so the copy would not be in its own folder")
     if any(name.endswith(SUFFIXES) for name in table.storage.list_names(metadata_folder)):
         raise TableExists(f"There is a table at {location} already")
-    # What an interrupted copy left in metadata/ is written again. Anything else would become the copy's orphans.
-    for name in table.storage.list_names(location):
+
+
+def _require_empty(storage: Storage, location: str, metadata_folder: str, expected: Collection[str]) -> None:
+    """But for what an interrupted copy leaves. All else would count as the copy's own, and so could be deleted."""
+    for file in storage.list_files(location):
+        folder, name = split(file.location)
+        left_over = file.location in expected or (folder == metadata_folder and name.endswith(_LEFT_OVER))
+        if not left_over and not name.startswith("."):
+            raise InvalidArgument(f"{location} is not empty: it holds {file.location}")
+    for name in storage.list_names(location):  # a listing passes over links
         if name != "metadata" and not name.startswith("."):
             raise InvalidArgument(f"{location} is not empty: it holds {name}")
 
@@ -124,12 +129,11 @@ def _new_locations(paths: Iterable[str], folder: str) -> dict[str, str]:
 
 
 def _relocated(metadata: TableMetadata, location: str, moved: Mapping[str, str], table_uuid: str) -> TableMetadata:
-    properties = {key: value for key, value in metadata.properties.items() if key not in _PLACING_PROPERTIES}
     return replace(
         metadata,
         table_uuid=table_uuid,
         location=location,
-        properties=properties | {COPY_OF: metadata.table_uuid or "", props.GC_ENABLED: GC_OFF_FOR_OTHERS},
+        properties=properties_of_copy(metadata, location),
         metadata_log=(),
         snapshots=[
             replace(snapshot, manifest_list=moved[snapshot.manifest_list], manifests=None)

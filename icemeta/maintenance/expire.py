@@ -31,9 +31,11 @@ from icemeta.maintenance.candidates import Candidates
 from icemeta.maintenance.journal import PREFIX, Journal, read_journals
 from icemeta.maintenance.reachable import Workers, live_paths, manifests_of
 from icemeta.maintenance.retention import ExpiryPlan, plan_expiry
-from icemeta.maintenance.sweep import COPY_OF, Sweep, on_current, require_collectable, statistics_paths
+from icemeta.maintenance.sweep import Sweep, on_current, require_collectable, statistics_paths
+from icemeta.maintenance.versions import list_versions, refuse_fork
 from icemeta.manifests import ManifestContent
 from icemeta.spec import AssertRefSnapshotId, RemoveSnapshotRef, RemoveSnapshots, Snapshot, TableMetadata, Update
+from icemeta.spec.copies import is_copy
 from icemeta.storage import is_within, join, real_location, split
 
 _KINDS = ("data_files", "delete_files", "manifests", "manifest_lists", "statistics_files")
@@ -91,9 +93,11 @@ def expire_snapshots(
     now_ms = runtime.now_ms()
     decide = partial(plan_expiry, now_ms=now_ms, older_than=older_than, retain_last=retain_last, snapshot_ids=named)
     workers = Workers(options.get("executor"), options.get("progress"))
+    versions = list_versions(handle.current) if delete_files else []
     survey = on_current(handle, partial(_survey, handle, decide, named, delete_files, workers))
     metadata, storage = survey.table.metadata, survey.table.storage
-    if delete_external and COPY_OF in metadata.properties:
+    refuse_fork(survey.table, versions)
+    if delete_external and is_copy(metadata):
         raise InvalidArgument(f"{handle.name} is a copy, so the files outside its folder are the original's to delete")
 
     plan, commit, own = survey.plan, None, []
@@ -217,7 +221,7 @@ def _journal(metadata: TableMetadata, plan: ExpiryPlan, location: str, now_ms: i
 def _ownership(metadata: TableMetadata) -> Callable[[str], bool]:
     """Whether a folder is the table's own, once links are followed. A copy owns nothing but its location."""
     folders = [metadata.location]
-    if COPY_OF not in metadata.properties:
+    if not is_copy(metadata):
         folders += [metadata.data_folder(), metadata.metadata_folder()]
     own = [real_location(folder) for folder in folders]
 

@@ -13,11 +13,13 @@ from icemeta.catalog.protocol import LoadedTable
 from icemeta.commit import TableHandle
 from icemeta.errors import ValidationFailed
 from icemeta.maintenance.candidates import Candidates, Origin
-from icemeta.maintenance.neighbours import metadata_folders, other_tables, rival_version
+from icemeta.maintenance.neighbours import metadata_folders, sort_out
 from icemeta.maintenance.reachable import Workers
 from icemeta.maintenance.retention import cutoff_ms
 from icemeta.maintenance.sweep import Sweep, require_collectable
+from icemeta.maintenance.versions import Disputed, read_version, side_versions
 from icemeta.runtime import Progress
+from icemeta.spec import TableMetadata
 from icemeta.storage import FileInfo, is_within, join, real_location, split
 
 DEFAULT_AGE = timedelta(days=3)
@@ -41,6 +43,8 @@ class OrphanResult:
     listed_files: int
     other_tables: tuple[str, ...]
     """Folders below the table's location that were passed over, since they hold tables of their own."""
+    unknown_versions: tuple[str, ...]
+    """Metadata files that were kept with all they reach: each is from a failed commit, or is another catalog's."""
 
 
 def remove_orphans(
@@ -49,6 +53,7 @@ def remove_orphans(
     older_than: timedelta | datetime | None = None,
     equal_schemes: Mapping[str, str] | None = None,
     equal_authorities: Mapping[str, str] | None = None,
+    delete_unknown_versions: bool = False,
     dry_run: bool = False,
     executor: Executor | None = None,
     progress: Progress | None = None,
@@ -57,6 +62,7 @@ def remove_orphans(
 
     A file that a writer has not committed yet looks like an orphan, so the age must be above that of any write.
     `equal_schemes` and `equal_authorities` declare other names for the table's store, such as `{"s3a": "s3"}`.
+    `delete_unknown_versions` declares that no other catalog has the table.
     """
     now_ms = handle.runtime.now_ms()
     cutoff = min(now_ms, cutoff_ms(DEFAULT_AGE if older_than is None else older_than, now_ms))
@@ -65,8 +71,7 @@ def remove_orphans(
     require_collectable(table)
     root = table.metadata.location
     files = _list(table, workers)
-    table = _undisputed(handle, files)
-    others = other_tables(table, files)
+    table, others, unknown = _undisputed(handle, files)
 
     candidates: Candidates[int] = Candidates(_same_store(equal_schemes or {}, equal_authorities or {}))
     may_go = _eligibility(table, root, others)
@@ -75,6 +80,10 @@ def remove_orphans(
             candidates.add(file.location, file.size)
     sweep = Sweep(handle, candidates, workers)
     sweep.catch_up()
+    kept = [] if delete_unknown_versions else unknown
+    for location in kept:
+        if other := read_version(table.storage, location):
+            sweep.spare_side_version(location, other)
     for listed, used in candidates.doubts.items():
         raise ValidationFailed(
             f"The table refers to {used}, and its folder holds {listed}: the same path under another scheme or "
@@ -90,6 +99,7 @@ def remove_orphans(
         deleted_bytes=sum(sizes[location] for location in orphans),
         listed_files=len(files),
         other_tables=tuple(sorted(others)),
+        unknown_versions=tuple(sorted(kept)),
     )
 
 
@@ -103,18 +113,34 @@ def _list(table: LoadedTable, workers: Workers) -> list[FileInfo]:
     return files
 
 
-def _undisputed(handle: TableHandle, files: Sequence[FileInfo]) -> LoadedTable:
-    """The current version, unless the metadata files around it cast doubt on that."""
+def _undisputed(handle: TableHandle, files: Sequence[FileInfo]) -> tuple[LoadedTable, set[str], list[str]]:
+    """The current version, other tables' folders, and the versions that may be current in another catalog."""
     table = handle.current
     listed = real_location(table.metadata.location)
     # The listing has neither what lies outside the location nor what is behind a link.
     outside = {folder for folder in metadata_folders(table) if real_location(folder) != join(listed, "metadata")}
-    versions = [*files, *(file for folder in sorted(outside) for file in table.storage.list_files(folder))]
-    if rival_version(table := handle.refresh(), versions) is not None:
+    beside = (file for folder in sorted(outside) for file in table.storage.list_files(folder))
+    found = list({file.location: file for file in (*files, *beside)}.values())
+    versions, others = sort_out(table, found)
+    avro_names = {split(file.location)[1] for file in found if file.location.endswith(".avro")}
+
+    def has_own_snapshot(other: TableMetadata) -> bool:
+        # A commit that was retried kept its snapshot's id, and an ancestor's other snapshots have been expired.
+        return any(
+            not table.metadata.snapshot_by_id(one.snapshot_id) and split(one.manifest_list or "")[1] in avro_names
+            for one in other.snapshots
+        )
+
+    def unknown() -> list[str]:
+        return [location for location, other in side_versions(table, versions) if has_own_snapshot(other)]
+
+    table = handle.refresh()
+    try:
+        return table, others, unknown()
+    except Disputed:
         handle.runtime.sleep(_COMMIT_IN_FLIGHT_S)
-        if reason := rival_version(table := handle.refresh(), versions):
-            raise ValidationFailed(f"{reason}. Nothing was deleted.")
-    return table
+        table = handle.refresh()
+        return table, others, unknown()
 
 
 def _eligibility(table: LoadedTable, root: str, others: set[str]) -> Callable[[str], bool]:

@@ -18,9 +18,12 @@ from icemeta.manifests import (
 from icemeta.runtime import Progress, run_tasks
 from icemeta.scan.listing import load_sources, snapshot_manifests
 from icemeta.spec import Snapshot, TableMetadata
-from icemeta.storage import Storage
+from icemeta.storage import Storage, is_local
 
-_SNAPSHOTS_PER_TASK = 250
+REMOTE_THREADS = 16
+
+# A task decodes its first list in full, so many small ones pay only where they hide waiting or use other processes.
+_LOCAL_LISTS_PER_TASK, _LISTS_PER_TASK = 1000, 100
 _TOTALS = {ManifestContent.DATA: "total-data-files", ManifestContent.DELETES: "total-delete-files"}
 
 
@@ -62,12 +65,14 @@ def manifests_of(
     metadata: TableMetadata, storage: Storage, snapshots: Sequence[Snapshot], workers: Workers, *, lenient: bool = False
 ) -> list[ManifestFile]:
     """Every manifest that the snapshots list. Unless `lenient`, each list must hold the files of its totals."""
-    chunks = [snapshots[at : at + _SNAPSHOTS_PER_TASK] for at in range(0, len(snapshots), _SNAPSHOTS_PER_TASK)]
+    local = workers.executor is None and is_local(metadata.location)
+    size, threads = (_LOCAL_LISTS_PER_TASK, 1) if local else (_LISTS_PER_TASK, REMOTE_THREADS)
+    chunks = [snapshots[at : at + size] for at in range(0, len(snapshots), size)]
     work = partial(_read_lists, _without_history(metadata), storage, lenient)
     found: dict[ManifestFile, None] = {}
-    for number, manifests in enumerate(run_tasks(work, chunks, workers.executor), 1):
+    for number, manifests in enumerate(run_tasks(work, chunks, workers.executor, threads=threads), 1):
         found |= manifests
-        workers.report("Reading manifest lists", min(number * _SNAPSHOTS_PER_TASK, len(snapshots)), len(snapshots))
+        workers.report("Reading manifest lists", min(number * size, len(snapshots)), len(snapshots))
     return list(found)
 
 

@@ -13,34 +13,31 @@ from icemeta.catalog.protocol import LoadedTable
 from icemeta.commit import TableHandle
 from icemeta.errors import FileMissing, FormatError, StorageError, ValidationFailed
 from icemeta.maintenance.candidates import Candidates
-from icemeta.maintenance.reachable import Workers, live_paths, manifests_of
+from icemeta.maintenance.reachable import REMOTE_THREADS, Workers, live_paths, manifests_of
 from icemeta.manifests import ManifestFile
 from icemeta.runtime import CORES, run_tasks
 from icemeta.spec import Snapshot, TableMetadata
 from icemeta.spec import properties as props
-from icemeta.storage import Storage, is_local
+from icemeta.spec.copies import GC_ONLY_WITHIN
+from icemeta.storage import Storage, is_local, real_location
 
 T = TypeVar("T")
 R = TypeVar("R")
 
-COPY_OF = "icemeta.copy-of"
-"""The property that marks a copy. Its value is the original's UUID."""
-GC_OFF_FOR_OTHERS = "FALSE"
-"""The `gc.enabled` of a copy, which stops other engines from deleting the original's data files through it.
-
-icemeta stays inside a copy's folder anyway, and tells this value from a user's own `false` by its capitals.
-"""
-
 _LOADS = 4
 _FILES_PER_LOAD = 2000
 _FILES_PER_TASK = 50
-_REMOTE_THREADS = 16
 
 
 def require_collectable(table: LoadedTable) -> None:
     table.require_writable()
     properties = table.metadata.properties
-    if COPY_OF in properties and properties.get(props.GC_ENABLED) == GC_OFF_FOR_OTHERS:
+    if (folder := properties.get(GC_ONLY_WITHIN)) is not None:
+        if real_location(folder) != real_location(table.metadata.location):
+            raise ValidationFailed(
+                f"The table is a copy that may delete files only within {folder} ({GC_ONLY_WITHIN}), but its location "
+                f"is now {table.metadata.location}. Nothing was deleted."
+            )
         return
     if not props.bool_property(properties, props.GC_ENABLED, props.GC_ENABLED_DEFAULT):
         raise ValidationFailed(
@@ -110,6 +107,7 @@ class Sweep(Generic[T]):
         """Strike every file that is reached."""
         table, expiring, snapshots, manifests = reach
         metadata, strike = table.metadata, self._candidates.strike
+        self._candidates.forget_links()
         with _stopping():
             for _, paths in live_paths(metadata, table.storage, manifests, self._workers):
                 strike(paths)
@@ -120,6 +118,18 @@ class Sweep(Generic[T]):
         strike([table.metadata_location] if table.metadata_location else [])
         self._snapshots.update((snapshot.snapshot_id, snapshot.manifest_list) for snapshot in snapshots)
         self._manifests.update(manifests)
+
+    def spare_side_version(self, location: str, metadata: TableMetadata) -> None:
+        """Strike what is left of a version that is not our catalog's."""
+        storage, strike = self._handle.current.storage, self._candidates.strike
+        snapshots = [one for one in metadata.snapshots if (one.snapshot_id, one.manifest_list) not in self._snapshots]
+        listed = manifests_of(metadata, storage, snapshots, self._workers, lenient=True)
+        manifests = [manifest for manifest in listed if manifest not in self._manifests]
+        for _, paths in live_paths(metadata, storage, manifests, self._workers, lenient=True):
+            strike(paths)
+        strike(manifest.manifest_path for manifest in manifests)
+        strike(snapshot.manifest_list for snapshot in snapshots if snapshot.manifest_list)
+        strike([location, *(path for _, path in statistics_paths(metadata))])
 
     def catch_up(self) -> None:
         """Spare what the table reaches now. Reading takes time, so look again until nothing was added meanwhile."""
@@ -145,7 +155,7 @@ class Sweep(Generic[T]):
             batch = [one for one in locations[start : start + _FILES_PER_LOAD] if one in self._candidates]
             tasks = [batch[at : at + _FILES_PER_TASK] for at in range(0, len(batch), _FILES_PER_TASK)]
             work = partial(_delete_each, self._handle.current.storage)
-            threads = CORES if is_local(locations[start]) else _REMOTE_THREADS
+            threads = CORES if is_local(locations[start]) else REMOTE_THREADS
             for failed in run_tasks(work, tasks, self._workers.executor, threads=threads):
                 failures += failed
             deleted += batch

@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from icemeta.catalog.protocol import CatalogBackend, LoadedTable, TableName
 from icemeta.errors import IcemetaError
 from icemeta.maintenance.reachable import Workers, live_paths, manifests_of
+from icemeta.maintenance.sweep import require_collectable
 from icemeta.server.messages import log
 from icemeta.server.warehouse import Warehouse
-from icemeta.spec.properties import bool_property
 from icemeta.storage import is_within, real_location
 
 
@@ -17,8 +17,7 @@ def purge(catalog: CatalogBackend, name: TableName, warehouse: Warehouse) -> Non
     catalog.drop(name)
     # The drop has happened, so from here on no failure may look like a refusal.
     try:
-        if table.read_only or not bool_property(table.metadata.properties, "gc.enabled", True):
-            return
+        require_collectable(table)
         folder = real_location(table.metadata.location)
         if any(is_within(other, folder) or is_within(folder, other) for other in _folders(catalog, ())):
             log.warning("%r was dropped, and its files kept: another table shares its folder", str(name))

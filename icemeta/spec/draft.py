@@ -6,6 +6,7 @@ from dataclasses import replace
 from uuid import NAMESPACE_URL, uuid5
 
 from icemeta.errors import InvalidArgument
+from icemeta.spec import copies
 from icemeta.spec import properties as props
 from icemeta.spec import updates as u
 from icemeta.spec.draft_history import DraftHistory
@@ -126,6 +127,9 @@ class Draft:
         if props.NAME_MAPPING in values:
             NameMapping.from_json(values[props.NAME_MAPPING])
         self._upgrade(props.int_property(values, props.FORMAT_VERSION, self._version))
+        if props.GC_ENABLED in values:
+            # A user's own `false` means all files, where a copy's first one meant the original's.
+            self._properties.pop(copies.GC_ONLY_WITHIN, None)
         self._properties.update((key, value) for key, value in values.items() if key not in props.RESERVED)
 
     def _resolve(self, what: str, wanted: int, known: Mapping[int, object]) -> int:
@@ -181,6 +185,9 @@ class Draft:
         base = self._base
         if not base.schemas:
             self._complete_new_table()
+            for key in (copies.COPY_OF, copies.GC_ONLY_WITHIN):  # given a copy's properties, it is still no copy
+                self._properties.pop(key, None)
+        copies.check_stays_apart(base, self._location, self._properties)
         if self._uuid is None and (self._version > 1 or self._history.added or not base.schemas):
             # Derived, not drawn, so that applying stays a pure function.
             self._uuid = str(uuid5(NAMESPACE_URL, f"{self._location}#{self._now_ms}"))

@@ -54,3 +54,17 @@ def test_links_spare_what_they_lead_to(tmp_path):
     assert is_struck(str(file), str(tmp_path / "folder" / "x"))
     assert is_struck(str(file), str(tmp_path / "first"))
     assert not is_struck(str(file), str(tmp_path / "loop"))
+
+
+def test_link_is_followed_among_many_files_and_when_made_later(tmp_path):
+    candidates = Candidates()
+    for name in ("early", "late", "unused"):
+        (tmp_path / name).touch()
+        candidates.add(str(tmp_path / name), None)
+    (tmp_path / "links").mkdir()
+    (tmp_path / "links" / "250").symlink_to("../early")
+    candidates.strike(f"{tmp_path}/links/{number}" for number in range(300))
+    (tmp_path / "links" / "300").symlink_to("../late")
+    candidates.forget_links()
+    candidates.strike([f"file:{tmp_path}/links/300"])
+    assert list(dict(candidates.items())) == [str(tmp_path / "unused")]

@@ -41,6 +41,13 @@ def sql_table(folder, name, clock):
     return catalog
 
 
+def forked(history, folder):
+    """Move the table into a catalog, and return it as a second catalog has it."""
+    history.table = sql_table(folder, "first", history.clock).register_table("db.t", history.table.metadata_location)
+    history.append(60)
+    return sql_table(folder, "second", history.clock).register_table("db.t", history.table.metadata_location)
+
+
 def test_only_old_unreferenced_files_go(history):
     snapshots = ids_by_snapshot(history.table)
     names = ("data/region=r1/lost.parquet", "metadata/lost-m0.avro", "stray", "metadata/v0.metadata.json")
@@ -156,6 +163,47 @@ def test_catalog_that_has_fallen_behind_the_folder_is_refused(history, tmp_path,
     with pytest.raises(ValidationFailed, match=r"v\d.metadata.json is a later version"):
         stale.remove_orphans()
     assert history.files() == before
+
+
+@pytest.mark.parametrize("later_commits", [1, 8])
+def test_fork_of_one_commit_keeps_its_files_however_far_this_catalog_goes_on(history, tmp_path, later_commits):
+    history.table.set_properties({"write.metadata.previous-versions-max": "2"})
+    fork = forked(history, tmp_path)
+    fork.append(rows(70))
+    expected = ids_by_snapshot(fork)
+    for number in range(later_commits):
+        history.append(number)
+    for _ in range(2):
+        orphan = put(history.folder / "data" / "lost.parquet")
+        assert orphan in sweep(history)
+        assert ids_by_snapshot(icemeta.open_table(fork.metadata_location)) == expected
+    assert history.table.remove_orphans().unknown_versions == (fork.metadata_location,)
+    assert len(sweep(history, delete_unknown_versions=True)) == 4
+
+
+def test_fork_of_two_commits_stops_both_jobs_in_both_catalogs(history, tmp_path):
+    fork = forked(history, tmp_path)
+    for number in range(2):
+        fork.append(rows(70 + number))
+        history.replace(number)
+    before = history.files()
+    for table in (fork, history.table):
+        for job in (table.expire_snapshots, table.remove_orphans):
+            with pytest.raises(ValidationFailed, match="later version that this catalog does not know"):
+                job(timedelta(0))
+    assert history.files() == before
+
+
+def test_table_that_moved_to_another_catalog_is_maintained_there(history, tmp_path):
+    moved = sql_table(tmp_path, "new", history.clock).register_table("db.t", history.table.metadata_location)
+    moved.set_properties({"write.metadata.previous-versions-max": "1"})
+    for number in range(3):
+        moved.overwrite(rows(number))
+        history.wait()
+    moved.expire_snapshots(timedelta(0), delete_files=False)
+    sweep(history, moved)
+    assert len([path for path in history.files() if path.endswith(".parquet")]) == 1
+    assert list(ids_by_snapshot(moved).values()) == [[2]]
 
 
 def test_metadata_file_of_a_commit_that_lost_its_race_is_an_orphan(history):

@@ -203,8 +203,24 @@ def generate_history(clock, table, rows, batch):
         _ingest(created, common.history_rows(first, batch))
 
 
-def ingest(clock, table, first, batch):
-    rows = common.history_rows(first, batch)
+def append_rows(clock, table, rows, columns):
+    data = common.plain_rows(rows, columns)
+    return _change(clock, table, lambda loaded: loaded.append(data))
+
+
+def add_files(clock, table, paths):
+    return _change(clock, table, lambda loaded: loaded.add_files(paths))
+
+
+def read_rows(clock, table):
+    load = opener(table)
+    with clock:
+        rows = load().scan().to_arrow()
+    return common.rows_digest(rows)
+
+
+def ingest(clock, table, stored, batch, scattered):
+    rows = common.history_batch(stored, batch, scattered)
     return _change(clock, table, lambda loaded: _ingest(loaded, rows))
 
 
@@ -212,3 +228,12 @@ def check(clock, table):
     with clock, ProcessPoolExecutor(CORES, get_context("spawn")) as pool:
         report = icemeta.open_table(table).check(executor=pool)
     return report.ok, report.entries
+
+
+def fuzz(clock, catalog, properties, histories):
+    from icemeta.fuzz import fuzz_catalog
+
+    with clock:
+        report = fuzz_catalog(catalog, properties, seed=0, examples=histories, rate=1e9)
+    clock.figures["operations a second"] = report.requests / report.seconds
+    return [finding.id for finding in report.findings]

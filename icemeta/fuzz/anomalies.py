@@ -55,6 +55,8 @@ def _finding(anomaly: _Anomaly, events: list[Event], history: Node) -> Finding:
         for event in anomaly.culprits
     ]
     text = anomaly.text.format(*named)
+    if anomaly.rule == "race-status" and (said := anomaly.culprits[0].reply.message):
+        text += f" The catalog said: {said}"
     return Finding(anomaly.rule, anomaly.subject, text[0].upper() + text[1:], history, tuple(events), anomaly.culprits)
 
 

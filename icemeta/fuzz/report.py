@@ -149,7 +149,7 @@ def finding_lines(finding: Finding) -> Iterator[str]:
     if len(telling) > _REQUESTS_SHOWN:
         yield f"       ({len(telling) - _REQUESTS_SHOWN} earlier requests are in the replay file)"
     for number, event in telling[-_REQUESTS_SHOWN:]:
-        client = f"client {event.client}: " if racing else ""
+        client = f"client {event.client}: " if event.client else ""
         note = f" ({event.note})" if event.note and event.note != CHECK else ""
         yield f"  {'>' if event in finding.culprits else ' '}{number:3} {client}{event.request} -> {event.reply}{note}"
 

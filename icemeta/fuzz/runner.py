@@ -158,6 +158,12 @@ class _Run:
         )
         findings = runner.run()
         try:
+            # With the sandbox gone everything fails, and that is one fault.
+            if findings and (load := self.sandbox.revive()):
+                text = "The fuzzer's own namespace vanished during this history or before it, and nobody dropped it."
+                findings = [
+                    Finding("wrong-read", "vanished-namespace", text, history, (*findings[-1].events, load), (load,))
+                ]
             self.sandbox.clear()
         except IcemetaError:
             self.note(findings)

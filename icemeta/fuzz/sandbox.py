@@ -70,6 +70,21 @@ class Sandbox:
             self.tally.declined["nested namespaces"] = "the catalog refused to create one"
         self.clear()
 
+    def revive(self) -> Event | None:
+        """If the sandbox's namespace has vanished, make it again and return the load that showed it gone."""
+        load = self.send(Request(Endpoint.LOAD_NAMESPACE, self.root))
+        if load.reply.status != 404 and not load.reply.crashed:
+            return None
+        if (
+            self.owns_root
+            and self.send(create_namespace(self.root)).reply.ok
+            and not self.send(load.request).reply.unknown
+        ):
+            return load
+        if load.reply.crashed:
+            return None
+        raise CatalogError(f"the namespace {'.'.join(self.root)} has gone")
+
     def out_of_time(self) -> bool:
         return time.monotonic() >= self.deadline
 

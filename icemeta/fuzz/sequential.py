@@ -12,7 +12,7 @@ from icemeta.fuzz.findings import RULES, Finding
 from icemeta.fuzz.messages import Event, Request, short_name
 from icemeta.fuzz.model import tables
 from icemeta.fuzz.model.catalog import Prediction, State, new_table, predict
-from icemeta.fuzz.model.tables import Json, Malformed, Table
+from icemeta.fuzz.model.tables import Malformed, Table
 from icemeta.fuzz.sandbox import Sandbox
 from icemeta.fuzz.steps import Steps
 from icemeta.fuzz.vocabulary import Node, filled
@@ -93,7 +93,7 @@ class Sequence:
         for name, (load, table) in loads.items():
             faults = self._table_faults(self._state.tables.get(name), table)
             if applied and request.changes and table and name in before.tables:
-                faults += tables.log_faults(before.tables[name], table, _made_current(request))
+                faults += tables.log_faults(before.tables[name], table, dict(request.changes)[name]["updates"])
             for field, text in faults:
                 subject = field if request.changes and applied else f"{request.operation}:{field}"
                 subject = subject if applied else request.operation
@@ -262,8 +262,3 @@ def _existence(expected: bool, found: bool) -> tuple[str, str] | None:
     if expected == found:
         return None
     return "existence", "it should exist, and does not" if expected else "it should not exist, and does"
-
-
-def _made_current(request: Request) -> set[int]:
-    updates: list[Json] = [update for _, change in request.changes for update in change["updates"]]
-    return {one["snapshot-id"] for one in updates if one["action"] == "set-snapshot-ref" and one["ref-name"] == "main"}

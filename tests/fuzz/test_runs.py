@@ -222,3 +222,14 @@ def test_a_remote_catalog_that_forbids_drops_is_not_filled_with_tables():
         report = fuzz_catalog(client, seed=0, examples=100, clients=1, rate=5000)
     assert report.stopped == "the catalog does not let the fuzzer drop what it creates"
     assert 10 < len(report.left_behind) < 20
+
+
+def test_a_sandbox_that_vanishes_is_one_finding_and_the_run_goes_on():
+    catalog = MemoryCatalog()
+
+    def drop_once(step, done, total):
+        if (step, done) == ("histories", 1):
+            catalog.drop_namespace(*catalog.list_namespaces(()))
+
+    report = fuzz_catalog(catalog, seed=0, examples=4, clients=1, progress=drop_once)
+    assert ([finding.id for finding in report.findings], report.histories) == (["wrong-read:vanished-namespace"], 4)

@@ -108,7 +108,7 @@ class CutsLongValues(Rewriting):
         return update
 
 
-@exposed_by("wrong-result:snapshots", "wrong-result:refs")
+@exposed_by("wrong-result:snapshots", "wrong-result:refs", "refused:400/add-snapshot")
 class ReadsIdsAsDoubles(Rewriting):
     def update(self, update):
         if isinstance(update, spec.AddSnapshot):

@@ -222,8 +222,11 @@ def differences(expected: Table, found: Table) -> Iterator[tuple[str, str]]:
         yield key, contrast(key, expected[key], value)
 
 
-def log_faults(before: Table, after: Table, visited: set[int]) -> Iterator[tuple[str, str]]:
-    """The logs are optional and may be trimmed, but what they do say must be true. `visited`: where main was put."""
+def log_faults(before: Table, after: Table, updates: list[Json]) -> Iterator[tuple[str, str]]:
+    """The logs are optional and may be trimmed, but what they do say must be true."""
+    visited = {one.get("snapshot-id") for one in updates if one.get("ref-name") == "main"}
+    # Removing main, or any snapshot, may cost the log its earlier entries.
+    may_trim = None in visited or any(one["action"] == "remove-snapshots" for one in updates)
     old, new, main = before["snapshot-log"], after["snapshot-log"], after["current-snapshot-id"]
     expired = before["snapshots"].keys() - after["snapshots"].keys()
     if new and main is not None and new[-1] != main:
@@ -232,7 +235,7 @@ def log_faults(before: Table, after: Table, visited: set[int]) -> Iterator[tuple
         yield "snapshot-log", f"snapshot-log gained {min(invented)}, which this commit never made current"
     elif kept := expired.intersection(new):
         yield "snapshot-log", f"snapshot-log still lists the removed snapshot {min(kept)}"
-    elif main is not None and not expired and set(old) <= after["snapshots"].keys() and new[: len(old)] != old:
+    elif not may_trim and set(old) <= after["snapshots"].keys() and new[: len(old)] != old:
         yield "snapshot-log", f"snapshot-log should still begin with {shown(old)}, but is {shown(new)}"
     was, now = before["metadata-location"], after["metadata-location"]
     if was and was == now and any(differences(before, after)):

@@ -20,8 +20,10 @@ from icemeta.storage.locations import is_local, local_path
 
 # Below this size, one request for the whole file costs less than one for the footer and more for the columns.
 _WHOLE_FILE_BYTES = 1 << 20
-# Handing the columns of a smaller row group to Arrow's threads takes longer than decoding them.
-_THREADED_GROUP_BYTES = 4 << 20
+# Less work than this is done before threads have started and filled their heaps.
+THREADED_WORK = 4 << 20
+# Setting up to decode a column takes as long as decoding this many bytes.
+_WORK_PER_COLUMN = 16 << 10
 
 NameMapper = Callable[[], NameMapping | None]
 """Asked only for a file that lacks ids, so that a damaged mapping leaves the other files readable."""
@@ -111,7 +113,7 @@ class ParquetInput:
         others = [field for field, place in zip(fields, chosen.places, strict=True) if place is None]
         with self._open(dictionaries) as reader:
             picks = iter(pickers(chosen.sources, others, Rules(reading=True, constants=constants or {})))
-            threaded = stored_group.total_byte_size > _THREADED_GROUP_BYTES
+            threaded = len(chosen.leaves) > 1 and self.work(group) > THREADED_WORK
             stored = reader.read_row_group(group, chosen.leaves, threaded) if chosen.leaves else pa.table({})
             batches = stored.to_batches() if others else []
             parts = [(batch.columns, batch.num_rows) for batch in batches] or [([], stored_group.num_rows)]
@@ -133,6 +135,10 @@ class ParquetInput:
             field_id: inner_values(one_array(array), top, field_id)
             for (field_id, top), array in zip(columns.items(), arrays, strict=True)
         }
+
+    def work(self, group: int) -> int:
+        """Roughly what decoding the row group costs, in bytes."""
+        return int(self.groups[group].total_byte_size + _WORK_PER_COLUMN * self.groups[group].num_columns)
 
     def filled_groups(self) -> list[int]:
         return [index for index, group in enumerate(self.groups) if group.num_rows]

@@ -18,7 +18,7 @@ from icemeta.data.columns import FILE, LAST_UPDATED, POSITION, ROW_ID, SPEC_ID, 
 from icemeta.data.convert import require
 from icemeta.data.deleted import DeletedKeys, DeleteReader
 from icemeta.data.metrics import FULL, column_facts, leaves, statistics
-from icemeta.data.parquet import ParquetInput, check_readable
+from icemeta.data.parquet import THREADED_WORK, ParquetInput, check_readable
 from icemeta.errors import FormatError, InvalidArgument
 from icemeta.expressions import AlwaysTrue, field_ids
 from icemeta.expressions.rows import passes
@@ -34,8 +34,6 @@ T = TypeVar("T")
 
 # Twice this many row groups may be in memory. Arrow also decodes the columns of each in parallel.
 _THREADS = min(4, max(2, CORES))
-# Threads take longer to start and to fill their heaps than this much of local files takes to decode.
-_UNTHREADED_BYTES = 4 << 20
 
 
 @dataclass(frozen=True, slots=True)
@@ -194,8 +192,8 @@ def map_row_groups(
     opened = run_tasks(_Opener(metadata, storage).open, chain(first, remaining), threads=1 if local else _THREADS)
     groups, size = chain.from_iterable(opened), 0
     for group in groups:
-        size += group.file.groups[group.index].total_byte_size
-        if local and size <= _UNTHREADED_BYTES:
+        size += group.file.work(group.index)
+        if local and size <= THREADED_WORK:
             yield work(group)
         else:
             yield from run_tasks(work, chain([group], groups), threads=_THREADS)

@@ -235,3 +235,18 @@ def test_a_column_of_another_type_is_an_error_that_names_the_file(tmp_path, wher
 def test_a_damaged_name_mapping_leaves_files_with_ids_readable(tmp_path):
     metadata = replace(metadata_of(tmp_path, schema_of(a="long")), properties={"schema.name-mapping.default": "{}"})
     assert read(metadata, write(metadata, {"a": [1]})).num_rows == 1
+
+
+def test_files_that_differ_only_in_their_field_ids_are_told_apart(tmp_path):
+    before = metadata_of(tmp_path, schema_of(a="long", b="long"))
+    swapped = Schema((field(2, "a", "long"), field(1, "b", "long")))
+    rows = pa.table({"a": [1], "b": [2]})
+    files = [*write(before, rows), *write_data_files(before, STORAGE, rows, schema=swapped)]
+    assert read(before, files).to_pylist() == [{"a": 1, "b": 2}, {"a": 2, "b": 1}]
+
+
+def test_rows_keep_their_order_when_threads_take_over_midway(tmp_path, monkeypatch):
+    monkeypatch.setattr("icemeta.data.reader.THREADED_WORK", 50_000)
+    metadata = metadata_of(tmp_path, schema_of(a="long"), **SMALL_GROUPS)
+    files = [*write(metadata, {"a": range(20)}), *write(metadata, {"a": range(20, 40)})]
+    assert read(metadata, files)["a"].to_pylist() == list(range(40))

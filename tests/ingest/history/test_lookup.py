@@ -1,11 +1,16 @@
+from random import Random
+
 import numpy as np
 import pyarrow as pa
 import pytest
 
+import icemeta
+from icemeta.data import reader
 from icemeta.data.deletes import write_equality_deletes
 from icemeta.data.parquet import ParquetInput
-from icemeta.ingest.history import ingest_history, lookup
-from tests.support.history import POLICY, new_table, versions
+from icemeta.ingest.history import ingest_history, lookup, reconcile_history
+from tests.support.history import POLICY, SCHEMA, new_table, versions
+from tests.support.parquet import parquet_file
 
 PREFIX = "customer-with-a-long-prefix-"
 
@@ -79,3 +84,23 @@ def test_a_deleted_version_is_not_stored():
     ingest_history(table, versions(("a", 1, "x"), ("b", 1, "x")), POLICY)
     table.row_delta(deletes=write_equality_deletes(table.metadata, table.storage, pa.table({"id": ["a"]}), ["id"]))
     assert ingest_history(table, versions(("a", 1, "y"), ("b", 1, "x")), POLICY).inserted == 1
+
+
+@pytest.mark.parametrize("threads", [False, True])
+@pytest.mark.parametrize("dictionary", [False, True])
+def test_a_lookup_agrees_with_a_set_whatever_the_order_and_encoding(tmp_path, monkeypatch, dictionary, threads):
+    monkeypatch.setattr(reader, "THREADED_WORK", 0 if threads else 1 << 40)
+    random = Random(3)
+    pairs = [(f"e{entity}", version) for entity in range(40) for version in range(5)]
+    held = random.sample(pairs, 120)
+    table = icemeta.create_table(tmp_path / "table", SCHEMA)
+    rows = versions(*((*pair, repr(pair)) for pair in held))
+    table.add_files(parquet_file(tmp_path / "a.parquet", rows, row_group_size=25, use_dictionary=dictionary))
+    for sent in (sorted(held)[30:60], held[20:70], random.choices(pairs, k=150)):
+        changed = set(random.sample(sent, 5))
+        found = reconcile_history(
+            table, versions(*((*pair, repr(pair) * (1 + (pair in changed))) for pair in sent)), POLICY
+        )
+        assert found.versions_conflicting == len(changed & set(held))
+        assert found.versions_present == len(set(sent) & set(held) - changed)
+        assert found.versions_missing == len(set(sent) - set(held))

@@ -135,12 +135,18 @@ def _converter(source: Source, target: IcebergType, rules: Rules, name: str) -> 
         if array.type == arrow_type:
             return array
         try:
-            values = plain(array).cast(stored_as, safe=True)
+            values = _from_offset_zero(plain(array)).cast(stored_as, safe=True)
         except pa.ArrowInvalid as error:
             raise InvalidArgument(f"Column {name!r} holds a value that {target} cannot: {error}") from error
         return values if stored_as == arrow_type else pa.ExtensionArray.from_storage(arrow_type, values)
 
     return convert
+
+
+def _from_offset_zero(array: pa.Array) -> pa.Array:
+    """Arrow will not narrow the offsets of even a short slice that lies past the first 2 GiB of a large array."""
+    is_far = array.type in (pa.large_string(), pa.large_binary()) and array.get_total_buffer_size() >> 31
+    return pa.concat_arrays([array]) if is_far else array
 
 
 def _null_mask(array: pa.Array) -> pa.Array | None:

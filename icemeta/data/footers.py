@@ -98,6 +98,8 @@ def schema_of_parquet(storage: Storage, path: str) -> Schema:
 def _describe(target: _Target, path: str) -> DataFile:
     size = target.storage.size(path)
     file = ParquetInput(target.storage, path, lambda: target.mapping)
+    if any(group.num_columns and group.column(0).file_path for group in file.groups):
+        raise InvalidArgument(f"{path} is a summary of other Parquet files, and holds no rows itself. Leave it out.")
     try:
         _check_columns(target, file, file.sources, target.schema.fields)
         if file.as_stored.lacks_ids:

@@ -2,6 +2,7 @@ from datetime import UTC, date, datetime
 from decimal import Decimal
 from uuid import UUID
 
+import numpy as np
 import pyarrow as pa
 import pytest
 
@@ -132,3 +133,12 @@ def test_equal_schema_pairs_share_one_evolver():
 
 def test_a_stream_stays_a_stream():
     assert conform(pa.table({"a": [1]}).to_reader(), schema_of(a="long")).read_all().to_pylist() == [{"a": 1}]
+
+
+def test_text_past_the_first_2_gib_of_a_large_array_converts():
+    far = 1 << 31
+    text = np.zeros(far + 2, np.uint8)  # its untouched pages take no memory
+    text[far:] = list(b"ok")
+    buffers = [None, pa.py_buffer(np.array([0, far, far + 2])), pa.py_buffer(text)]
+    rows = pa.table({"a": pa.Array.from_buffers(pa.large_string(), 2, buffers)})
+    assert conform(rows.slice(1), schema_of(a="string")).to_pylist() == [{"a": "ok"}]

@@ -4,6 +4,7 @@ from datetime import date, datetime
 from decimal import Decimal
 
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 from icemeta.data.footers import data_files_from_parquet, schema_of_parquet
@@ -129,6 +130,15 @@ def test_a_new_table_takes_nested_instants_and_uuids_from_the_parquet_types(tmp_
     path = parquet_file(tmp_path / "a.parquet", rows, use_deprecated_int96_timestamps=True, store_schema=False)
     nested, uuid = schema_of_parquet(STORAGE, path).fields
     assert (str(nested.type.fields[0].type.element), str(uuid.type)) == ("timestamptz", "uuid")
+
+
+def test_the_summary_file_of_a_dataset_is_not_taken_for_its_rows(tmp_path):
+    rows = pa.table({"a": [1]})
+    footer = pq.read_metadata(parquet_file(tmp_path / "part-0.parquet", rows))
+    footer.set_file_path("part-0.parquet")
+    pq.write_metadata(rows.schema, tmp_path / "_metadata", [footer])
+    with pytest.raises(InvalidArgument, match="_metadata is a summary"):
+        data_files_from_parquet(metadata_of(tmp_path, schema_of(a="long")), STORAGE, [str(tmp_path / "_metadata")])
 
 
 def test_a_name_as_java_escapes_it_is_the_tables_own(describe):

@@ -1,4 +1,4 @@
-"""Replay-safe ingestion, where a source sends an overlapping window again."""
+"""Replay-safe ingestion, where a source sends again an overlapping window, or rows from all over the table."""
 
 import icemeta
 from benchmarks.engines import ICEMETA, PYICEBERG, run_in_python
@@ -7,7 +7,7 @@ from benchmarks.tables import StoredTable
 from benchmarks.work.common import history_rows
 
 
-def ingest(bench: Bench, batches: int) -> None:
+def ingest(bench: Bench, batches: int, scattered: bool = False) -> None:
     def history(batches: int, batch: int) -> StoredTable:
         sizes = {"rows": batches * batch, "batch": batch}
         return bench.cached(
@@ -16,20 +16,24 @@ def ingest(bench: Bench, batches: int) -> None:
         )
 
     batch = bench.size(100_000, 200)
-    first = batches * batch - batch // 2
-    sent = history_rows(first, batch)
+    stored = batches * batch
+    new = history_rows(stored, batch // 2)
 
     def check(result: str) -> None:
         table = icemeta.open_table(result)
-        expect(first + batch, "rows")(sum(task.file.record_count for task in table.scan().plan_files()))
-        found = table.scan(where=f"entity >= '{sent['entity'][0]}'").to_arrow().cast(sent.schema)
-        expect(True, "whether each row that was sent is stored once")(found.sort_by(order).equals(sent))
+        expect(stored + len(new), "rows")(sum(task.file.record_count for task in table.scan().plan_files()))
+        found = table.scan(where=f"entity >= '{new['entity'][0]}'").to_arrow().cast(new.schema)
+        expect(True, "whether each new row is stored once")(found.sort_by(order).equals(new))
 
     order = [("entity", "ascending"), ("version", "ascending")]
-    rehearsal = {"table": history(2, 100), "first": 150, "batch": 100}
-    table, how = history(batches, batch), {"first": first, "batch": batch, "check": check, "rehearsal": rehearsal}
+    rehearsal = {"table": history(2, 100), "stored": 200, "batch": 100}
+    table = history(batches, batch)
+    how = {"stored": stored, "batch": batch, "scattered": scattered, "check": check, "rehearsal": rehearsal}
     ours = bench.time(ICEMETA, "ingest", table, **how)
-    bench.faster(ours, [bench.time(PYICEBERG, "ingest", table, label="lookup and append", **how)], 5)
+    peers = [bench.time(PYICEBERG, "ingest", table, label="lookup by range and append", **how)]
+    if scattered:
+        peers.append(bench.time(PYICEBERG, "ingest", table, label="lookup by list and append", listed=True, **how))
+    bench.faster(ours, peers, 5)
 
 
 @case("history-1m", "Ingest 100,000 rows, half of them replays, into a history of a million")
@@ -40,3 +44,13 @@ def history_1m(bench: Bench) -> None:
 @case("history-10m", "Ingest 100,000 rows, half of them replays, into a history of 10 million")
 def history_10m(bench: Bench) -> None:
     ingest(bench, bench.size(100, 6))
+
+
+@case("history-scattered-1m", "Ingest 100,000 rows, half of them replays from all over a history of a million")
+def history_scattered_1m(bench: Bench) -> None:
+    ingest(bench, bench.size(10, 3), scattered=True)
+
+
+@case("history-scattered-10m", "Ingest 100,000 rows, half of them replays from all over a history of 10 million")
+def history_scattered_10m(bench: Bench) -> None:
+    ingest(bench, bench.size(100, 6), scattered=True)

@@ -116,13 +116,47 @@ def run_race(clock: Clock, writer: Callable[[], Callable[[int], None]], writers:
     clock.figures["commits a second"] = commits / wall
 
 
-def history_rows(first: int, count: int):
+def plain_rows(count: int, columns: int):
+    """Columns of random longs, random doubles and a thousand short strings, by turns."""
+    import numpy as np
+    import pyarrow as pa
+
+    random = np.random.default_rng(0)
+    kinds = (
+        lambda: random.integers(0, 1 << 40, count),
+        lambda: random.random(count),
+        lambda: pa.array(random.integers(0, 1000, count)).cast(pa.string()),
+    )
+    return pa.table({f"c{number}": kinds[number % 3]() for number in range(columns)})
+
+
+def rows_digest(rows) -> list[Any]:
+    """The same for equal rows of `plain_rows`, in any order."""
+    import pyarrow as pa
+    import pyarrow.compute as pc
+
+    whole = (
+        pc.round(pc.multiply(column, 1e9)) if pa.types.is_floating(column.type) else column for column in rows.columns
+    )
+    return [rows.num_rows, *(pc.sum(column.cast(pa.int64())).as_py() for column in whole)]
+
+
+def history_batch(stored: int, batch: int, scattered: bool):
+    """Half replays, which are the table's last rows or else spread evenly over it, and half new rows."""
+    import pyarrow as pa
+
+    half = batch // 2
+    replays = history_rows(0, half, stored // half) if scattered else history_rows(stored - half, half)
+    return pa.concat_tables([replays, history_rows(stored, half)]).combine_chunks()
+
+
+def history_rows(first: int, count: int, step: int = 1):
     """Rows `first` and on of a history in which each entity has ten versions."""
     import numpy as np
     import pyarrow as pa
     import pyarrow.compute as pc
 
-    serial = np.arange(first, first + count)
+    serial = first + np.arange(count) * step
     scattered = serial * 2654435761 % (1 << 32)
     return pa.table(
         {

@@ -11,7 +11,7 @@ from pathlib import Path
 import pyarrow.compute as pc
 from pyiceberg.catalog import load_catalog
 from pyiceberg.exceptions import CommitFailedException
-from pyiceberg.expressions import AlwaysTrue, EqualTo, GreaterThanOrEqual, LessThanOrEqual
+from pyiceberg.expressions import AlwaysTrue, EqualTo, GreaterThanOrEqual, In, LessThanOrEqual
 from pyiceberg.io.pyarrow import PyArrowFile, PyArrowFileIO
 from pyiceberg.manifest import DataFile, DataFileContent, FileFormat, clear_manifest_cache
 from pyiceberg.partitioning import PartitionField, PartitionSpec
@@ -152,13 +152,37 @@ def describe(clock, table):
     ).stdout
 
 
-def ingest(clock, table, first, batch):
-    """A lookup by the batch's range of entities, and an append. `upsert` would build a filter term for each row."""
-    rows, load = common.history_rows(first, batch), opener(table)
+def append_rows(clock, table, rows, columns):
+    data, load = common.plain_rows(rows, columns), opener(table)
+    with clock:
+        loaded = load()
+        loaded.append(data)
+    return loaded.metadata_location
+
+
+def add_files(clock, table, paths):
+    load = opener(table)
+    with clock:
+        loaded = load()
+        loaded.add_files(paths)
+    return loaded.metadata_location
+
+
+def read_rows(clock, table):
+    load = opener(table)
+    with clock:
+        rows = load().scan().to_arrow()
+    return common.rows_digest(rows)
+
+
+def ingest(clock, table, stored, batch, scattered, listed=False):
+    """A lookup by the range or the list of the batch's entities, and an append. `upsert` builds a term for each row."""
+    rows, load = common.history_batch(stored, batch, scattered), opener(table)
     with clock:
         loaded = load()
         low, high = pc.min_max(rows["entity"]).as_py().values()
-        stored = loaded.scan(GreaterThanOrEqual("entity", low) & LessThanOrEqual("entity", high)).to_arrow()
+        within = GreaterThanOrEqual("entity", low) & LessThanOrEqual("entity", high)
+        stored = loaded.scan(In("entity", pc.unique(rows["entity"]).to_pylist()) if listed else within).to_arrow()
         joined = rows.join(stored.cast(rows.schema), ["entity", "version"], right_suffix=" stored")
         for name in common.HISTORY_PAYLOAD:
             if pc.any(pc.not_equal(joined[name], joined[f"{name} stored"])).as_py():

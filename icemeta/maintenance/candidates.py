@@ -65,7 +65,7 @@ class Candidates(Generic[T]):
         self._by_key: dict[Hashable, list[_Folder[T]]] = defaultdict(list)
         self._names: set[str] = set()
         self._has_local = False
-        self._links_in = lru_cache(maxsize=1 << 16)(_Links)
+        self._links_in = lru_cache(maxsize=1 << 16)(lambda prefix: _Links(prefix) if is_local(prefix) else None)
         self._matches = lru_cache(maxsize=1 << 16)(self._find)
 
     def add(self, location: str, value: T) -> None:
@@ -90,17 +90,14 @@ class Candidates(Generic[T]):
     def strike(self, used: Iterable[str]) -> None:
         if not self._folders:
             return
-        names, last_parent, links = self._names, None, None
+        names, links_in = self._names, self._links_in
         for location in used:
-            parent, _, name = location.rpartition("/")
+            parent, slash, name = location.rpartition("/")
             if name in names:
                 self._strike(location, name)
             if "%" in name and unquote(name) in names:
                 self._strike(location, unquote(name))
-            if (parent != last_parent or not parent) and self._has_local:
-                last_parent, prefix = parent, location.removesuffix(name)
-                links = self._links_in(prefix) if is_local(prefix) else None
-            if links is not None and (target := links.target_of(name)):
+            if self._has_local and (links := links_in(parent + slash)) and (target := links.target_of(name)):
                 self.strike([target])
 
     def forget_links(self) -> None:

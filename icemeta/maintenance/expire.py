@@ -6,7 +6,7 @@ data before the manifests that name it, and those before their lists, so that an
 
 from collections.abc import Callable, Collection, Iterable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from datetime import datetime, timedelta
 from functools import lru_cache, partial
 from typing import Unpack, cast
@@ -213,7 +213,7 @@ def _propose(
 
 def _journal(metadata: TableMetadata, plan: ExpiryPlan, location: str, now_ms: int) -> Journal:
     expiring = set(plan.snapshot_ids)
-    snapshots = [replace(one, summary={}) for one in metadata.snapshots if one.snapshot_id in expiring]
+    snapshots = [one for one in metadata.snapshots if one.snapshot_id in expiring]
     statistics = [pair for pair in statistics_paths(metadata) if pair[0] in expiring]
     return Journal(location, now_ms, tuple(snapshots), tuple(statistics))
 

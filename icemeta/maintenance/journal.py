@@ -4,7 +4,7 @@ Once the commit is made, the table no longer says where their files are. If the 
 note and finishes the job. A note only proposes candidates: whether a file goes is always decided from the table.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import orjson
 
@@ -29,7 +29,7 @@ class Journal:
             "version": _VERSION,
             "table-uuid": metadata.table_uuid,
             "written-ms": self.written_ms,
-            "snapshots": [snapshot.to_json() for snapshot in self.snapshots],
+            "snapshots": [replace(snapshot, summary={}).to_json() for snapshot in self.snapshots],
             "statistics": self.statistics,
         }
         storage.write(self.location, orjson.dumps(document))

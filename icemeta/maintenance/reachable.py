@@ -15,7 +15,7 @@ from icemeta.manifests import (
     ManifestSource,
     with_counts,
 )
-from icemeta.runtime import Progress, run_tasks
+from icemeta.runtime import CORES, Progress, run_tasks
 from icemeta.scan.listing import load_sources, snapshot_manifests
 from icemeta.spec import Snapshot, TableMetadata
 from icemeta.storage import Storage, is_local
@@ -23,7 +23,7 @@ from icemeta.storage import Storage, is_local
 REMOTE_THREADS = 16
 
 # A task decodes its first list in full, so many small ones pay only where they hide waiting or use other processes.
-_LOCAL_LISTS_PER_TASK, _LISTS_PER_TASK = 1000, 100
+_LOCAL_LISTS_PER_TASK, _LISTS_PER_TASK = 500, 100
 _TOTALS = {ManifestContent.DATA: "total-data-files", ManifestContent.DELETES: "total-delete-files"}
 
 
@@ -66,7 +66,7 @@ def manifests_of(
 ) -> list[ManifestFile]:
     """Every manifest that the snapshots list. Unless `lenient`, each list must hold the files of its totals."""
     local = workers.executor is None and is_local(metadata.location)
-    size, threads = (_LOCAL_LISTS_PER_TASK, 1) if local else (_LISTS_PER_TASK, REMOTE_THREADS)
+    size, threads = (_LOCAL_LISTS_PER_TASK, CORES) if local else (_LISTS_PER_TASK, REMOTE_THREADS)
     chunks = [snapshots[at : at + size] for at in range(0, len(snapshots), size)]
     work = partial(_read_lists, _without_history(metadata), storage, lenient)
     found: dict[ManifestFile, None] = {}

@@ -145,30 +145,36 @@ class _Run:
             target.close()
         findings = sorted(self.found.values(), key=lambda finding: (finding.known, finding.kind, finding.id))
         report = FuzzReport.of(sandbox.tally, description, self.seed, tuple(findings), self.histories, left, stopped)
-        # A replay may be about namespaces alone. Any other run that never had a table proves nothing.
-        tested = sandbox.tally.accepted["create-table"] if self.seed is not None else sandbox.tally.tested.total()
-        if not tested and report.ok:
-            reason = sandbox.tally.declined.get("create-table", stopped or "no table was created")
+        if report.ok and (reason := self._why_untested(report)):
             raise CatalogError(f"Nothing was tested on {description}: {reason}")
         return replace(report, seconds=time.monotonic() - started)
 
+    def _why_untested(self, report: FuzzReport) -> str | None:
+        if "create-table" in report.skipped:
+            return f"it creates no tables ({report.skipped['create-table']})"
+        # A replay may be about namespaces alone. Any other run that never had a table proves nothing.
+        if self.seed is not None and not self.sandbox.tally.accepted["create-table"]:
+            return "no table was created"
+        return "every history was undecided" if report.undecided >= report.histories else None
+
     def play(self, history: Node) -> list[Finding]:
-        runner = (
-            Race(self.sandbox, history, self.clients) if history["do"] == "race" else Sequence(self.sandbox, history)
-        )
-        findings = runner.run()
+        sandbox = self.sandbox
+        self.note(self._vanishing({"do": "sequence"}))
+        racing = history["do"] == "race"
+        findings = (Race(sandbox, history, self.clients) if racing else Sequence(sandbox, history)).run()
         try:
             # With the sandbox gone everything fails, and that is one fault.
-            if findings and (load := self.sandbox.revive()):
-                text = "The fuzzer's own namespace vanished during this history or before it, and nobody dropped it."
-                findings = [
-                    Finding("wrong-read", "vanished-namespace", text, history, (*findings[-1].events, load), (load,))
-                ]
-            self.sandbox.clear()
+            findings = findings and (self._vanishing(history) or findings)
+            sandbox.clear()
         except IcemetaError:
             self.note(findings)
             raise
         return findings
+
+    def _vanishing(self, history: Node) -> list[Finding]:
+        load = self.sandbox.revive()
+        text = "The fuzzer's own namespace has vanished, and the fuzzer did not drop it."
+        return [Finding("wrong-read", "vanished-namespace", text, history, (load,), (load,))] if load else []
 
     def note(self, findings: Iterable[Finding]) -> None:
         """Keep the shortest witness of each fault."""

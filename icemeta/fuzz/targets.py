@@ -92,14 +92,10 @@ class BackendTarget:
             if found:
                 folders[above + token + rest.partition("/")[0]] = storage
         for folder, storage in folders.items():
-            emptied = {folder}
             for file in list(storage.list_files(folder)):
                 storage.delete(file.location)
-                levels = file.location.removeprefix(folder + "/").split("/")
-                emptied.update(join(folder, *levels[:depth]) for depth in range(1, len(levels)))
-            for child in sorted(emptied, reverse=True):
-                with suppress(IcemetaError):
-                    storage.delete(join(child, ""))
+            with suppress(IcemetaError):
+                _remove_empty_folders(storage, folder)
 
     def close(self) -> None:
         if self._owned:
@@ -143,6 +139,12 @@ class BackendTarget:
         self._locations[table.metadata.location] = table.storage
         metadata = orjson.loads(serialize_metadata(table.metadata))
         return {"metadata-location": table.metadata_location, "metadata": metadata}
+
+
+def _remove_empty_folders(storage: Storage, folder: str) -> None:
+    for name in storage.list_names(folder):
+        _remove_empty_folders(storage, join(folder, name))
+    storage.delete(join(folder, ""))
 
 
 def _status(error: Exception) -> int:

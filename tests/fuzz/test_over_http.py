@@ -6,7 +6,7 @@ from dataclasses import replace
 import orjson
 import pytest
 
-from icemeta.errors import NotAuthorized
+from icemeta.errors import CatalogError, NotAuthorized
 from icemeta.fuzz import fuzz_catalog, replay
 from icemeta.server.messages import Answer, problem
 from icemeta.testing import MemoryCatalog
@@ -90,12 +90,12 @@ def test_an_endpoint_that_is_not_advertised_is_skipped_and_never_called(play):
     assert "rename-table" not in report.tested
 
 
-def test_a_gateway_error_is_undecided_and_no_finding(play):
+def test_a_gateway_error_is_neither_a_finding_nor_a_pass(play):
     def tamper(request, answer):
         return problem(502, "BadGateway", "") if request.url.path.endswith("/rename") else answer
 
-    report = play([{"do": "rename-table", "to": 2}], tamper)
-    assert (report.findings, report.undecided, report.left_behind) == ((), 1, ())
+    with pytest.raises(CatalogError, match="every history was undecided"):
+        play([{"do": "rename-table", "to": 2}], tamper)
 
 
 def test_no_report_holds_a_secret_or_live_markup(play):

@@ -4,7 +4,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 
-.PHONY: demo test lint interop bench peers
+.PHONY: demo test lint wheel interop bench peers
 
 demo: $(VENV)/.has-core
 	$(BIN)/icemeta demo
@@ -17,6 +17,13 @@ lint: $(VENV)/.has-test $(VENV)/.has-lint
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# Builds build/dist/, then installs the wheel elsewhere and runs it, once for each interpreter in PYTHONS.
+PYTHONS ?= $(PYTHON)
+wheel: $(VENV)/.has-build
+	rm -rf build/dist
+	$(BIN)/python -m build --outdir build/dist
+	for python in $(PYTHONS); do $$python .ci/try_wheel.py build/dist/*.whl || exit; done
 
 # The tests against Java, Spark, PyIceberg, DuckDB and real servers.
 interop: $(VENV)/.has-test $(VENV)/.has-bench peers

@@ -105,7 +105,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
         error.show()
     except click.UsageError as error:
         path = error.ctx.command_path if error.ctx else "icemeta"
-        warn(f"error: {error.format_message()} (see '{path} --help')")
+        too_early = isinstance(error, click.NoSuchOption) and error.ctx and isinstance(error.ctx.command, click.Group)
+        hint = " Options go after the whole command." if too_early else ""
+        warn(f"error: {error.format_message()}{hint} (see '{path} --help')")
     except click.ClickException as error:
         warn(f"error: {error.format_message()}")
     except click.Abort:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Iterable
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
@@ -32,6 +33,8 @@ def register(name: str, metadata_json: str, connection: Connection, as_json: boo
     """
     from icemeta.storage import absolute_location
 
+    if os.path.isdir(metadata_json):
+        raise click.UsageError(f"{metadata_json} is a folder. Name the table's current *.metadata.json file.")
     backend, table_name = connection.catalog().backend, _table_name(name)
     location = absolute_location(metadata_json)
     try:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
@@ -38,6 +39,8 @@ def add_files(
     """Register Parquet files where they lie, all in one commit or none. Nothing is copied."""
     if partition_by and not create:
         raise click.UsageError("--partition-by needs --create: an existing table has its own partitioning.")
+    if folder := next(filter(os.path.isdir, paths), None):
+        raise click.UsageError(f"{folder} is a folder. Name its files, as in {os.path.join(folder, '*.parquet')}.")
     with progress_bar() as progress:
         table = (target.find() or _create_for(target, paths, partition_by, progress)) if create else target.open()
         result = table.add_files(paths, skip_existing=skip_existing, branch=branch, progress=progress)

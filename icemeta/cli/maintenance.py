@@ -76,7 +76,8 @@ def expire(
     }
     say(f"{deleted} {', '.join(counted(len(files), kind) for kind, files in kinds.items() if files) or 'no files'}.")
     if kept := result.external_files_kept:
-        say(f"Left {counted(len(kept), 'unused file')} outside the table's own locations, such as {kept[0]}.")
+        left = "Would leave" if dry_run else "Left"
+        say(f"{left} {counted(len(kept), 'unused file')} outside the table's own locations, such as {kept[0]}.")
 
 
 @click.command()

@@ -67,9 +67,14 @@ class Target:
     connection: Connection
 
     def open(self) -> Table:
-        if self.connection.uri is None:
+        if self.connection.uri is not None:
+            return self.connection.catalog().load_table(self.name)
+        try:
             return icemeta.open_table(self.name, **self.connection.properties)
-        return self.connection.catalog().load_table(self.name)
+        except NoSuchTable as error:
+            if "." not in self.name or _is_path(self.name) or os.path.exists(self.name):
+                raise
+            raise NoSuchTable(f"{error}. For a name in a catalog, pass --catalog URI or set ICEMETA_CATALOG") from error
 
     def find(self) -> Table | None:
         try:
@@ -130,7 +135,7 @@ def table_argument(command: Command) -> Command:
     @wraps(command)
     def with_target(table: str, connection: Connection, **others: Any) -> None:
         # A catalog that is set for the whole shell must not stand in the way of opening a path.
-        if _from_environment("catalog") and ("/" in table or os.sep in table or table.endswith(".metadata.json")):
+        if _from_environment("catalog") and _is_path(table):
             connection = Connection(None, connection.properties)
         command(target=Target(table, connection), **others)
 
@@ -148,6 +153,10 @@ def snapshot_options(command: Command) -> Command:
         command(at={"ref": ref, "snapshot_id": snapshot_id, "as_of": as_of}, **others)
 
     return with_choice
+
+
+def _is_path(table: str) -> bool:
+    return "/" in table or os.sep in table or table.endswith(".metadata.json")
 
 
 def _from_environment(option: str) -> bool:

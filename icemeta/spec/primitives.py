@@ -194,7 +194,9 @@ def _parse_parameters(text: str) -> IcebergType:
             return GeometryType(found[2].strip() or DEFAULT_CRS)
         crs, _, algorithm = found[2].partition(",")
         return GeographyType(crs.strip() or DEFAULT_CRS, algorithm.strip().lower() or "spherical")
-    raise InvalidArgument(f"{shown(text)} is not an Iceberg type")
+    raise InvalidArgument(
+        f"{shown(text)} is not an Iceberg type, such as int, long, double, decimal(9, 2), string, date or timestamptz"
+    )
 
 
 def can_promote(old: IcebergType, new: IcebergType, format_version: int = 2) -> bool:

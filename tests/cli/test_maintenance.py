@@ -1,5 +1,7 @@
 import os
 
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 import icemeta
@@ -25,6 +27,17 @@ def test_expire_says_what_it_would_do_and_what_it_did(history):
     ]
     assert set(planned.splitlines()[:-2]) == before - history.files()
     assert "Nothing to expire" in icemeta_cli("expire", history.folder).stdout
+
+
+def test_a_dry_run_of_expire_speaks_of_outside_files_in_the_conditional(tmp_path):
+    rows = pa.table({"id": [1]})
+    pq.write_table(rows, tmp_path / "outside.parquet")
+    table = icemeta.create_table(tmp_path / "t", rows.schema)
+    table.add_files([str(tmp_path / "outside.parquet")])
+    table.delete("id = 1")
+    command = ["expire", tmp_path / "t", "--snapshot", table.snapshots()[0].snapshot_id]
+    assert "Would leave 1 unused file" in icemeta_cli(*command, "--dry-run").stdout
+    assert "Left 1 unused file" in icemeta_cli(*command).stdout
 
 
 def test_expire_takes_an_age_and_a_count(history):

@@ -1,11 +1,12 @@
 """Planning scans, and the changes that must first find files."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
 from benchmarks.cases.merging import HUNDRED_THOUSAND, MILLION, REHEARSAL
 from benchmarks.engines import ICEMETA, JAVA, POLARS, PYICEBERG, run_in_python
-from benchmarks.harness import Bench, Timing, agreement, case, expect
+from benchmarks.harness import Bench, Check, Timing, agreement, case, expect
 from benchmarks.tables import Shape, StoredTable
 
 
@@ -48,6 +49,42 @@ def replan_100k(bench: Bench) -> None:
 @case("replan-1m", "Plan again with another filter among a million files")
 def replan_1m(bench: Bench) -> None:
     plan(bench, MILLION, again=True)
+
+
+@case("plan-all", "Plan all of 100,000 files")
+def plan_all(bench: Bench) -> None:
+    table, shape = bench.table(HUNDRED_THOUSAND), bench.shape(HUNDRED_THOUSAND)
+    how = {"check": agreement("planned files", count=shape.commits * shape.files), "rehearsal": bench.table(REHEARSAL)}
+    bench.faster(bench.time(ICEMETA, "plan", table, **how), [bench.time(JAVA, "plan", table, **how)])
+
+
+def in_proportion(bench: Bench, work: str, large: Shape, check: Callable[[int], Check]) -> None:
+    """The work on a table and on one with a tenth of its commits. `check` gets the number of files."""
+    large = bench.shape(large)
+    small = replace(large, commits=max(2, large.commits // 10))
+    timings = [
+        bench.time(
+            ICEMETA,
+            work,
+            bench.table(shape),
+            label=f"{shape.commits:,} commits",
+            rehearsal=bench.table(REHEARSAL),
+            check=check(shape.commits * shape.files),
+        )
+        for shape in (small, large)
+    ]
+    bench.linear(*timings, large.commits / small.commits)
+
+
+@case("appended-1k", "List the files that 100 and 1,000 appends added")
+def appended(bench: Bench) -> None:
+    in_proportion(bench, "count_appended", HUNDRED_THOUSAND, lambda files: expect(files, "files"))
+
+
+@case("delete-all", "Delete every file of 150 and 1,500 manifests with 2 entries each")
+def delete_all(bench: Bench) -> None:
+    none_left = expect(0, "files left", lambda result: bench.digest(result)[0])
+    in_proportion(bench, "delete_all", Shape(1500, 2), lambda _: none_left)
 
 
 @case("delete-one", "Delete one file of a million by its path, beside planning them all")

@@ -120,6 +120,15 @@ def count_tasks(clock, table):
         return sum(1 for _ in icemeta.open_table(table).scan().iter_files())
 
 
+def count_appended(clock, table):
+    with clock:
+        return len(icemeta.open_table(table).scan().appended_since(None))
+
+
+def delete_all(clock, table):
+    return _change(clock, table, lambda loaded: loaded.delete("true"))
+
+
 def add_a_delete_to_each_file(clock, table):
     loaded = icemeta.open_table(table)
     deletes = [

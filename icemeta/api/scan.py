@@ -52,17 +52,18 @@ class Scan:
     def iter_files(self, *, stats: bool = False) -> Iterator[FileScanTask]:
         """The same tasks as they are found, without holding them all."""
         for batch in self._plan(stats=stats):
-            yield from batch.tasks
+            yield from batch.tasks()
 
     def plan_table(self, *, stats: bool = True) -> "pa.Table":
         """The plan in Arrow: the columns of `Inspect.files`, with `residual` and the paths of the `deletes`."""
         import pyarrow as pa
 
-        from icemeta.scan.file_tables import FileColumns, with_tasks
+        from icemeta.scan.file_tables import FileColumns, with_plan
 
         columns = FileColumns(self._metadata, self.schema, stats=stats)
-        parts = [with_tasks(columns.of(selected), tasks) for tasks, selected in self._plan(columns=columns.names)]
-        return pa.concat_tables(parts or [with_tasks(columns.empty(), [])])
+        planned = self._plan(columns=columns.names)
+        parts = [with_plan(columns.of(selected), selected.residuals, deletes) for selected, deletes in planned]
+        return pa.concat_tables(parts or [with_plan(columns.empty(), [], [])])
 
     def explain(self) -> ScanReport:
         """Tell how many manifests and files each step of planning skips."""

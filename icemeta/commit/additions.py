@@ -21,6 +21,7 @@ from icemeta.manifests import (
     summarize,
     write_added_files,
 )
+from icemeta.manifests.building import replace_all
 from icemeta.scan.listing import load_sources
 from icemeta.spec import TableMetadata
 
@@ -170,11 +171,14 @@ def distinct_files(seen: TableMetadata, files: Iterable[DataFile]) -> list[DataF
         if not isinstance(file, DataFile):
             hint = ": add_files() takes paths" if isinstance(file, str) else ""
             raise InvalidArgument(f"Expected a DataFile, but got a {type(file).__name__}{hint}")
-        placed = file if file.spec_id is not None else replace(file, spec_id=seen.default_spec_id)
-        first = distinct.setdefault(identity(file), placed)
+        first = distinct.setdefault(identity(file), file)
         if (first.record_count, first.content) != (file.record_count, file.content):
             raise InvalidArgument(f"{file.file_path} is given twice, with different facts")
-    return list(distinct.values())
+    kept = list(distinct.values())
+    if all(file.spec_id is not None for file in kept):
+        return kept
+    spec_ids = [seen.default_spec_id if file.spec_id is None else file.spec_id for file in kept]
+    return replace_all(DataFile, kept, spec_id=spec_ids)
 
 
 def encode_files(

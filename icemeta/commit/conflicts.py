@@ -10,7 +10,7 @@ from icemeta.commit.outcomes import starts_from_nothing
 from icemeta.commit.scopes import Named, Scope, of_content
 from icemeta.errors import InvalidArgument, ValidationFailed
 from icemeta.manifests import DataFile, EntryStatus, FileContent, ManifestContent, ManifestEntry, ManifestFile
-from icemeta.scan.listing import snapshot_manifests
+from icemeta.scan.listing import written_by, written_manifests
 from icemeta.spec import Snapshot
 
 Isolation = Literal["serializable", "snapshot", "none"]
@@ -43,25 +43,24 @@ class Window:
     ) -> Iterator[ManifestEntry]:
         # A snapshot that does not say what it did may have done anything.
         chosen = [each for each in self.snapshots if each.operation in operations or each.operation not in _OPERATIONS]
+        self._read_lists(chosen)
         manifests = [
             manifest
             for snapshot in chosen
-            for manifest in of_content(self._manifests_of(snapshot), content)
+            for manifest in of_content(self._written[snapshot.snapshot_id], content)
             if (manifest.added_files_count if status == EntryStatus.ADDED else manifest.deleted_files_count) != 0
         ]
         ids = {snapshot.snapshot_id for snapshot in chosen}
         for found in scope.search(self.attempt, manifests, [status]) if manifests else ():
             yield from (entry for entry in found.entries if entry.snapshot_id in ids)
 
-    def _manifests_of(self, snapshot: Snapshot) -> list[ManifestFile]:
-        if snapshot.snapshot_id not in self._written:
-            is_parent = self.parent is not None and snapshot.snapshot_id == self.parent.snapshot_id
-            listed = (
-                self.attempt.manifests(snapshot) if is_parent else snapshot_manifests(self.attempt.storage, snapshot)
-            )
-            own = (snapshot.snapshot_id, None)
-            self._written[snapshot.snapshot_id] = [each for each in listed if each.added_snapshot_id in own]
-        return self._written[snapshot.snapshot_id]
+    def _read_lists(self, snapshots: Sequence[Snapshot]) -> None:
+        unread = [each for each in reversed(snapshots) if each.snapshot_id not in self._written]
+        if unread and unread[-1] == self.parent:  # the attempt needs this list anyway
+            parent = unread.pop()
+            self._written[parent.snapshot_id] = written_by(parent, self.attempt.manifests(parent))
+        ids = (snapshot.snapshot_id for snapshot in unread)
+        self._written.update(zip(ids, written_manifests(self.attempt.storage, unread), strict=True))
 
 
 def _since(attempt: Attempt, parent: Snapshot | None, read_id: int | None) -> list[Snapshot]:

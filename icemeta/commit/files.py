@@ -58,15 +58,18 @@ class EditFiles(SnapshotOperation):
         for each in written:
             tally.include(each.tally)
         also = edit.also + Change(files=frozenset(path for each in written for path in each.own_files))
+        in_front = Content(
+            operation=edit.operation, manifests=new, untouched=listed, tally=tally, summary=edit.summary, also=also
+        )
         if not removed and not self._may_merge(attempt.metadata):
-            return Content(
-                operation=edit.operation, manifests=new, untouched=listed, tally=tally, summary=edit.summary, also=also
-            )
+            return in_front
         outputs: list[Output] = []
         manifests = self._filter(attempt, [*new, *listed], removed, tally, outputs)
         # A commit that only removes makes the list no longer, so it does not pay for merging others' manifests.
         if new or not removed:
             manifests = self._regroup(attempt, manifests, outputs)
+        if manifests == [*new, *listed]:
+            return in_front
         stay = {manifest.manifest_path for manifest in manifests}
         return Content(
             operation=edit.operation,
@@ -109,22 +112,30 @@ class EditFiles(SnapshotOperation):
         if not removed:
             return manifests
         hit = [manifest for manifest in manifests if manifest in removed]
-        bins = [Bin((manifest,), ((manifest.manifest_path, tuple(sorted(removed[manifest]))),)) for manifest in hit]
+        groups = [[manifest] for manifest in hit]
+        # Each rewrite has a fixed cost, so where the table would merge this many manifests they are rewritten together.
+        if self._may_merge(attempt.metadata) and len(hit) >= _min_count(attempt.metadata):
+            groups = plan_merge(hit, target_size(attempt.metadata), 0)
+        bins = [
+            Bin(tuple(group), tuple((each.manifest_path, tuple(sorted(removed[each]))) for each in group))
+            for group in groups
+        ]
         filtered = self._merger.merge(attempt, bins, self.snapshot_id(attempt), "Removing files")
         outputs += filtered
-        swapped = {old.manifest_path: output.manifests[0] for old, output in zip(hit, filtered, strict=True)}
-        return [swapped.get(manifest.manifest_path, manifest) for manifest in manifests]
+        swapped = {id(group[0]): output.manifests[0] for group, output in zip(groups, filtered, strict=True)}
+        return [swapped.get(id(each), each) for each in manifests if id(each) in swapped or each not in removed]
 
     def _regroup(self, attempt: Attempt, manifests: list[ManifestFile], outputs: list[Output]) -> list[ManifestFile]:
         metadata = attempt.metadata
         if not self._may_merge(metadata):
             return manifests
-        min_count = int_property(
-            metadata.properties, known.MANIFEST_MIN_MERGE_COUNT, known.MANIFEST_MIN_MERGE_COUNT_DEFAULT
-        )
-        plan = plan_merge(manifests, target_size(metadata), min_count)
+        plan = plan_merge(manifests, target_size(metadata), _min_count(metadata))
         bins = [Bin(tuple(group)) for group in plan if len(group) > 1]
         merged = self._merger.merge(attempt, bins, self.snapshot_id(attempt), "Merging manifests")
         outputs += merged
         results = iter(merged)
         return [manifest for group in plan for manifest in (next(results).manifests if len(group) > 1 else group)]
+
+
+def _min_count(metadata: TableMetadata) -> int:
+    return int_property(metadata.properties, known.MANIFEST_MIN_MERGE_COUNT, known.MANIFEST_MIN_MERGE_COUNT_DEFAULT)

@@ -12,13 +12,15 @@ from icemeta.runtime import CORES, run_tasks
 from icemeta.scan.listing import load_sources
 from icemeta.spec import TableMetadata
 from icemeta.spec.properties import MANIFEST_TARGET_SIZE_BYTES, MANIFEST_TARGET_SIZE_BYTES_DEFAULT, int_property
-from icemeta.storage import Storage
+from icemeta.storage import Storage, is_local
 
 if TYPE_CHECKING:
     from icemeta.manifests.merge import PathCounts
 
 # A merge has threads of its own. A few at once hide reading and writing, and more would only take memory.
 _BINS_AT_ONCE = min(CORES, 4)
+# On a remote store a small bin is mostly two waits, and a delete can make a thousand such bins.
+_REMOTE_BINS_AT_ONCE, _REMOTE_BYTES_AT_ONCE = 16, 16 << 20
 
 
 def target_size(metadata: TableMetadata) -> int:
@@ -94,7 +96,7 @@ class Merger:
         done, total = 0, sum(len(task.bin.manifests) for task in tasks)
         if attempt.progress and tasks:
             attempt.progress(step, 0, total)
-        outputs = run_tasks(run_merge, tasks, attempt.executor, threads=_BINS_AT_ONCE)
+        outputs = run_tasks(run_merge, tasks, attempt.executor, threads=_bins_at_once(tasks))
         try:
             for task, output in zip(tasks, outputs, strict=True):
                 self._done[version, task.bin] = output
@@ -107,6 +109,13 @@ class Merger:
             # Waits for the tasks that have begun, so that none writes behind the clean-up.
             getattr(outputs, "close", tuple)()
         return [self._done[version, each] for each in bins]
+
+
+def _bins_at_once(tasks: Sequence[MergeTask]) -> int:
+    if all(is_local(task.path) for task in tasks):
+        return _BINS_AT_ONCE
+    largest = max(sum(manifest.manifest_length for manifest in task.bin.manifests) for task in tasks)
+    return max(_BINS_AT_ONCE, min(_REMOTE_BINS_AT_ONCE, _REMOTE_BYTES_AT_ONCE // max(largest, 1)))
 
 
 def paths_taken(outputs: Sequence[Output]) -> Counter[str]:

@@ -1,11 +1,12 @@
 """Snapshot summaries (spec: Optional Snapshot Summary Fields)."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
 from icemeta.manifests import DataFile, FileContent
+from icemeta.scan.deletes import partition_key
 from icemeta.spec import Schema, Snapshot, TableMetadata
 from icemeta.spec.properties import SUMMARY_PARTITION_LIMIT, SUMMARY_PARTITION_LIMIT_DEFAULT, int_property
 
@@ -38,9 +39,14 @@ class Tally:
             counts[_KEYS[thing][1] if removed else _KEYS[thing][0]] += amount
 
     def count_files(self, files: Iterable[DataFile], *, removed: bool = False) -> None:
+        # Files that were read together share one tuple for each partition, so most are summed a group at a time.
+        groups: dict[tuple[int | None, int, FileContent], list[DataFile]] = defaultdict(list)
         for file in files:
-            assert file.spec_id is not None, "files get their spec before they are counted"
-            self.count((file.spec_id, file.partition), _amounts(file), removed=removed)
+            groups[file.spec_id, id(file.partition), file.content].append(file)
+        for (spec_id, _, content), group in groups.items():
+            assert spec_id is not None, "files get their spec before they are counted"
+            for amounts in [_data_amounts(group)] if content == FileContent.DATA else map(_delete_amounts, group):
+                self.count((spec_id, group[0].partition), amounts, removed=removed)
 
     def include(self, other: "Tally") -> None:
         for partition, counts in other.partitions.values():
@@ -53,17 +59,19 @@ class Tally:
         return totals
 
     def _counts(self, partition: Partition) -> Counter[str]:
-        # By its text, since NaN equals nothing and the two zeros are different partitions.
-        key = (partition[0], tuple(repr(value) if isinstance(value, float) else value for value in partition[1]))
+        key = partition_key(*partition)
         if key not in self.partitions:
             self.partitions[key] = (partition, Counter())
         return self.partitions[key][1]
 
 
-def _amounts(file: DataFile) -> dict[str, int]:
+def _data_amounts(files: list[DataFile]) -> dict[str, int]:
+    rows, size = sum([file.record_count for file in files]), sum([file.file_size_in_bytes for file in files])
+    return {"data-files": len(files), "records": rows, "files-size": size}
+
+
+def _delete_amounts(file: DataFile) -> dict[str, int]:
     rows, size = file.record_count, file.file_size_in_bytes
-    if file.content == FileContent.DATA:
-        return {"data-files": 1, "records": rows, "files-size": size}
     if file.content == FileContent.EQUALITY_DELETES:
         return {"delete-files": 1, "equality-delete-files": 1, "equality-deletes": rows, "files-size": size}
     if file.is_deletion_vector:

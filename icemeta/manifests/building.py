@@ -4,9 +4,10 @@ import gc
 import os
 import sys
 from collections import deque
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from itertools import repeat
+from operator import attrgetter
 from typing import Any, TypeVar
 
 T = TypeVar("T")
@@ -21,6 +22,12 @@ def build_all(kind: type[T], count: int, columns: Mapping[str, Iterable[Any]]) -
         for name, column in columns.items():
             deque(map(getattr(kind, name).__set__, made, column), maxlen=0)
     return made
+
+
+def replace_all(kind: type[T], values: Sequence[T], **columns: Iterable[Any]) -> list[T]:
+    """`dataclasses.replace` of each value, with a column for each field that changes."""
+    names: tuple[str, ...] = vars(kind)["__slots__"]
+    return build_all(kind, len(values), {name: map(attrgetter(name), values) for name in names} | columns)
 
 
 @contextmanager

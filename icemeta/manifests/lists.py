@@ -8,7 +8,7 @@ lists say so in their header, under the container's checksum. Any other list is 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import fields
 from functools import cached_property, lru_cache
-from itertools import chain
+from itertools import chain, repeat
 from typing import Any, overload
 
 from icemeta.avro.codecs import compress
@@ -16,6 +16,7 @@ from icemeta.avro.container import Block, read_container, write_container
 from icemeta.avro.records import decode_records, encode_records
 from icemeta.errors import FormatError, InvalidArgument, LimitExceeded
 from icemeta.manifests.avro_schemas import LIST_COUNTS, list_schema_json
+from icemeta.manifests.building import build_all
 from icemeta.manifests.entries import ManifestContent, ManifestFile, PartitionSummary
 from icemeta.manifests.packing import pack_bins
 from icemeta.manifests.resolve import resolve, resolve_schema
@@ -65,7 +66,7 @@ class ManifestList(Sequence[ManifestFile]):
 
     @cached_property
     def _rows(self) -> list[ManifestFile]:
-        rows = [_manifest_file(record, self.location) for record in self._records]
+        rows = _manifest_files(self._records, self.location)
         vars(self).pop("_records", None)
         return rows
 
@@ -101,7 +102,7 @@ class ManifestList(Sequence[ManifestFile]):
             records = decode_records(self._resolved.schema_json, front, len(self) - len(older), self.location)
         except FormatError:
             return None
-        return [_manifest_file(record, self.location) for record in records]
+        return _manifest_files(records, self.location)
 
     def _front(self, blocks: int) -> bytes:
         """The first blocks inflated. They are kept, since this list is usually the next one's `older`."""
@@ -120,45 +121,36 @@ def _same(one: Block, other: Block) -> bool:
     return one.count == other.count and bytes(one.data) == bytes(other.data)
 
 
-def _manifest_file(record: dict[str, Any], location: str) -> ManifestFile:
-    get = record.get
-    content, partitions = _CONTENTS.get(get("content")), get("partitions")
-    path, length, spec_id = record["manifest_path"], record["manifest_length"], record["partition_spec_id"]
-    if content is None:
-        raise FormatError(f"{location}: the content of {path} is {record['content']}, not 0 (data) or 1 (deletes)")
-    if path is None or length is None or spec_id is None:
+def _manifest_files(records: list[dict[str, Any]], location: str) -> list[ManifestFile]:
+    columns: dict[str, list[Any]] = {name: list(map(dict.get, records, repeat(name))) for name in _FIELDS}
+    paths = columns["manifest_path"]
+    for path, content in zip(paths, columns["content"], strict=True):
+        if content not in _CONTENTS:
+            raise FormatError(f"{location}: the content of {path} is {content}, not 0 (data) or 1 (deletes)")
+    if None in paths or None in columns["manifest_length"] or None in columns["partition_spec_id"]:
         raise FormatError(f"{location}: a row has a null manifest_path, manifest_length or partition_spec_id")
-    if partitions is not None:
-        if None in partitions:
-            raise FormatError(f"{location}: a partition summary of {path} is null")
-        partitions = tuple(
-            [
-                _summary(
-                    one["contains_null"] is not False,
-                    one.get("contains_nan"),
-                    one.get("lower_bound"),
-                    one.get("upper_bound"),
-                )
-                for one in partitions
-            ]
-        )
-    return ManifestFile(
-        manifest_path=path,
-        manifest_length=length,
-        partition_spec_id=spec_id,
-        content=content,
-        sequence_number=get("sequence_number") or 0,
-        min_sequence_number=get("min_sequence_number") or 0,
-        added_snapshot_id=get("added_snapshot_id"),
-        added_files_count=get("added_files_count"),
-        existing_files_count=get("existing_files_count"),
-        deleted_files_count=get("deleted_files_count"),
-        added_rows_count=get("added_rows_count"),
-        existing_rows_count=get("existing_rows_count"),
-        deleted_rows_count=get("deleted_rows_count"),
-        partitions=partitions,
-        key_metadata=get("key_metadata"),
-        first_row_id=get("first_row_id"),
+    columns["content"] = [_CONTENTS[content] for content in columns["content"]]
+    columns["partitions"] = list(map(_summaries, columns["partitions"], paths, repeat(location)))
+    for name in ("sequence_number", "min_sequence_number"):
+        columns[name] = [number or 0 for number in columns[name]]
+    return build_all(ManifestFile, len(records), columns)
+
+
+def _summaries(records: list[dict[str, Any]] | None, path: str, location: str) -> tuple[PartitionSummary, ...] | None:
+    if records is None:
+        return None
+    if None in records:
+        raise FormatError(f"{location}: a partition summary of {path} is null")
+    return tuple(
+        [
+            _summary(
+                one["contains_null"] is not False,
+                one.get("contains_nan"),
+                one.get("lower_bound"),
+                one.get("upper_bound"),
+            )
+            for one in records
+        ]
     )
 
 

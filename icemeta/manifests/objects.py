@@ -8,11 +8,14 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from icemeta.avro.vectors import Ints
 from icemeta.manifests.building import build_all
 from icemeta.manifests.entries import DataFile, EntryStatus, FileContent, ManifestEntry
 from icemeta.manifests.layout import ManifestLayout
 from icemeta.manifests.wire import ENTRY_HEADER
+from icemeta.spec import StructType
 from icemeta.spec.arrow import to_internal_list
+from icemeta.spec.arrow.buffers import stored
 
 _STATISTICS = ("column_sizes", "value_counts", "null_value_counts", "nan_value_counts", "lower_bounds", "upper_bounds")
 _FILE_FIELDS = tuple(field.name for field in fields(DataFile) if field.name not in ("partition", "spec_id"))
@@ -31,11 +34,32 @@ def entries_from_columns(table: pa.Table, layout: ManifestLayout) -> list[Manife
     values = {name: _values(table, name) for name in _FILE_FIELDS}
     values["content"] = map(tuple(FileContent).__getitem__, values["content"])
     values["spec_id"] = repeat(layout.spec.spec_id)
-    partition = [to_internal_list(f.type, table[f"partition.{f.field_id}"]) for f in layout.partition_type.fields]
-    values["partition"] = zip(*partition, strict=True) if partition else repeat(())
+    partitions, places = distinct_partitions(table, layout.partition_type)
+    values["partition"] = map(partitions.__getitem__, places.tolist())
     header = {name: _values(table, name) for name in ENTRY_HEADER}
     header["status"] = map(tuple(EntryStatus).__getitem__, header["status"])
     return build_all(ManifestEntry, len(table), {**header, "data_file": build_all(DataFile, len(table), values)})
+
+
+def distinct_partitions(table: pa.Table, kind: StructType) -> tuple[list[tuple[Any, ...]], Ints]:
+    """The partitions in the `partition.<field id>` columns, and each row's place among them."""
+    columns = [table[f"partition.{field.field_id}"].combine_chunks() for field in kind.fields]
+    places, count = np.zeros(len(table), np.int64), min(1, len(table))
+    for field, column in zip(kind.fields, columns, strict=True):
+        if column.null_count < len(column):
+            own, own_count = _numbered(stored(field.type, column))
+            places, count = _numbered(pa.array(places * own_count + own))
+    examples = np.empty(count, np.int64)
+    examples[places] = np.arange(len(table))
+    values = [to_internal_list(f.type, column.take(examples)) for f, column in zip(kind.fields, columns, strict=True)]
+    return list(zip(*values, strict=True)) if values else [()], places
+
+
+def _numbered(array: pa.Array) -> tuple[Ints, int]:
+    if pa.types.is_floating(array.type):  # by their bits, since the two zeros are different partitions
+        array = array.view(pa.binary(array.type.byte_width))
+    encoded = array.dictionary_encode("encode")
+    return encoded.indices.to_numpy().astype(np.int64), len(encoded.dictionary)
 
 
 def _values(table: pa.Table, name: str) -> Iterable[Any]:

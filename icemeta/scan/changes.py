@@ -1,5 +1,6 @@
 """Incremental planning: what changed between two snapshots."""
 
+from collections import defaultdict
 from collections.abc import Hashable, Sequence
 from concurrent.futures import Executor
 from dataclasses import dataclass
@@ -7,9 +8,8 @@ from dataclasses import dataclass
 from icemeta.errors import InvalidArgument
 from icemeta.expressions import Bound
 from icemeta.manifests import EntryStatus, FileContent, ManifestContent, ManifestEntry, ManifestFile
-from icemeta.scan.deletes import DeleteIndex
-from icemeta.scan.listing import snapshot_manifests
-from icemeta.scan.planning import make_tasks
+from icemeta.scan.listing import snapshot_manifests, written_manifests
+from icemeta.scan.planning import Batch
 from icemeta.scan.search import search
 from icemeta.scan.selection import Wanted
 from icemeta.scan.tasks import FileScanTask
@@ -77,29 +77,31 @@ def plan_appends(
     Compactions and deletes add no new rows and are passed over. Any other snapshot that adds data is refused, since
     passing over it would lose its rows and reading it would repeat those that it copied.
     """
-    tasks: list[FileScanTask] = []
-    no_deletes = DeleteIndex(metadata, ())
-    for snapshot in reversed(_snapshots_after(metadata, start_id, end)):
-        if snapshot.operation in ("replace", "delete"):
-            continue
-        own = [
-            manifest
-            for manifest in snapshot_manifests(storage, snapshot)
-            if manifest.content == ManifestContent.DATA and manifest.added_snapshot_id in (snapshot.snapshot_id, None)
-        ]
-        wanted = Wanted(stats=stats, residuals=True)
-        for found in search(
-            metadata, storage, own, wanted, where=where, statuses=[EntryStatus.ADDED], executor=executor
-        ):
-            pairs = zip(make_tasks(found, no_deletes), found.entries, strict=True)
-            added = [task for task, entry in pairs if entry.snapshot_id == snapshot.snapshot_id]
-            if added and snapshot.operation != "append":
-                raise InvalidArgument(
-                    f"Snapshot {snapshot.snapshot_id} adds data but is not an append, so its new rows cannot be told "
-                    "from rows that it rewrote. Ask for the changes between the snapshots instead."
-                )
-            tasks += added
-    return tasks
+    after = reversed(_snapshots_after(metadata, start_id, end))
+    lineage = [snapshot for snapshot in after if snapshot.operation not in ("replace", "delete")]
+    writers: dict[ManifestFile, set[int | None]] = defaultdict(set)
+    for snapshot, manifests in zip(lineage, written_manifests(storage, lineage), strict=True):
+        for manifest in manifests:
+            if manifest.content == ManifestContent.DATA:
+                writers[manifest].add(snapshot.snapshot_id)
+
+    added: dict[int | None, list[FileScanTask]] = defaultdict(list)
+    wanted = Wanted(stats=stats, residuals=True)
+    for found in search(
+        metadata, storage, writers, wanted, where=where, statuses=[EntryStatus.ADDED], executor=executor
+    ):
+        ids = [writers[manifest] for manifest in found.manifests]
+        tasks = Batch(found, [()] * len(found.entries)).tasks()
+        for task, entry, index in zip(tasks, found.entries, found.manifest_index.tolist(), strict=True):
+            if entry.snapshot_id in ids[index]:
+                added[entry.snapshot_id].append(task)
+    for snapshot in lineage:
+        if added[snapshot.snapshot_id] and snapshot.operation != "append":
+            raise InvalidArgument(
+                f"Snapshot {snapshot.snapshot_id} adds data but is not an append, so its new rows cannot be told "
+                "from rows that it rewrote. Ask for the changes between the snapshots instead."
+            )
+    return [task for snapshot in lineage for task in added[snapshot.snapshot_id]]
 
 
 def _snapshots_after(metadata: TableMetadata, start_id: int | None, end: Snapshot | None) -> list[Snapshot]:

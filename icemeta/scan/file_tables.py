@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Collection, Iterable, Sequence
 from concurrent.futures import Executor
+from typing import TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -10,15 +11,16 @@ import pyarrow.compute as pc
 from icemeta.expressions import Bound
 from icemeta.expressions.ranges import has_order
 from icemeta.expressions.rows import comparable
-from icemeta.manifests import EntryStatus, FileContent, ManifestFile
+from icemeta.manifests import DataFile, EntryStatus, FileContent, ManifestFile
 from icemeta.scan.pruning import partition_column, widest_type
 from icemeta.scan.search import LIVE, search
 from icemeta.scan.selection import Selected, Wanted
 from icemeta.scan.tables import TIME
-from icemeta.scan.tasks import FileScanTask
 from icemeta.spec import NestedField, PrimitiveType, Schema, StructType, TableMetadata, VoidTransform
 from icemeta.spec.arrow import bounds_to_arrow, type_to_arrow
 from icemeta.storage import Storage
+
+T = TypeVar("T")
 
 _LONG, _INT, _TEXT = pa.int64(), pa.int32(), pa.string()
 _ENTRY = {"status": _INT, "snapshot_id": _LONG, "sequence_number": _LONG, "file_sequence_number": _LONG}
@@ -102,7 +104,7 @@ def _map_reader(maps: pa.MapArray) -> Callable[[int], pa.Array]:
     pairs = maps.cast(pa.list_(pa.struct({"key": maps.type.key_type, "value": maps.type.item_type})))
     keys, values = pairs.flatten().flatten()
     rows, order = pc.list_parent_indices(pairs).to_numpy(), np.argsort(keys.to_numpy(), kind="stable")
-    sorted_keys = keys.to_numpy()[order]
+    sorted_keys = keys.to_numpy()[order].astype(np.int64)  # or each search would convert them all to the key's type
 
     def read(key: int) -> pa.Array:
         own = order[sorted_keys.searchsorted(key) : sorted_keys.searchsorted(key, "right")]
@@ -157,15 +159,20 @@ def nest_entries(files: pa.Table) -> pa.Table:
     return files.select(beside).add_column(len(_ENTRY), "data_file", nested)
 
 
-def with_tasks(files: pa.Table, tasks: Sequence[FileScanTask]) -> pa.Table:
+def with_plan(files: pa.Table, residuals: Sequence[Bound], deletes: Sequence[tuple[DataFile, ...]]) -> pa.Table:
     """Add each file's residual as SQL, in a dictionary since few differ, and the paths of its delete files."""
-    residuals = {id(task.residual): task.residual for task in tasks}
-    places = {key: place for place, key in enumerate(residuals)}
-    texts = pa.DictionaryArray.from_arrays(
-        pa.array([places[id(task.residual)] for task in tasks], _INT), pa.array(map(str, residuals.values()), _TEXT)
-    )
-    deletes = pa.array([[delete.file_path for delete in task.deletes] for task in tasks], pa.list_(_TEXT))
-    return files.drop_columns("status").append_column("residual", texts).append_column("deletes", deletes)
+    distinct, places = _shared(residuals)
+    texts = pa.DictionaryArray.from_arrays(places, pa.array(map(str, distinct), _TEXT))
+    groups, places = _shared(deletes)
+    paths = pa.array([[delete.file_path for delete in group] for group in groups], pa.list_(_TEXT)).take(places)
+    return files.drop_columns("status").append_column("residual", texts).append_column("deletes", paths)
+
+
+def _shared(values: Sequence[T]) -> tuple[list[T], pa.Array]:
+    """The different objects, and each value's place among them."""
+    by_id = dict(zip(map(id, values), values, strict=True))
+    places = {key: place for place, key in enumerate(by_id)}
+    return list(by_id.values()), pa.array(list(map(places.__getitem__, map(id, values))), _INT)
 
 
 def read_partitions(

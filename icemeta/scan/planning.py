@@ -7,8 +7,8 @@ from operator import attrgetter
 from typing import NamedTuple
 
 from icemeta.expressions import Bound
-from icemeta.manifests import ManifestContent
-from icemeta.manifests.objects import build_all
+from icemeta.manifests import DataFile, ManifestContent
+from icemeta.manifests.building import build_all
 from icemeta.runtime import Progress
 from icemeta.scan.deletes import DeleteIndex
 from icemeta.scan.listing import snapshot_manifests
@@ -21,8 +21,20 @@ from icemeta.storage import Storage
 
 
 class Batch(NamedTuple):
-    tasks: list[FileScanTask]
+    """Data files, and the deletes of each."""
+
     selected: Selected
+    deletes: list[tuple[DataFile, ...]]
+
+    def tasks(self) -> list[FileScanTask]:
+        entries = self.selected.entries
+        columns = {
+            "file": map(attrgetter("data_file"), entries),
+            "residual": self.selected.residuals,
+            "deletes": self.deletes,
+            **{name: map(attrgetter(name), entries) for name in ("sequence_number", "file_sequence_number")},
+        }
+        return build_all(FileScanTask, len(entries), columns)
 
 
 def plan_files(
@@ -40,7 +52,7 @@ def plan_files(
     planned = plan_batches(
         metadata, storage, snapshot, where, stats=stats, executor=executor, progress=progress, report=report
     )
-    return [task for tasks, _ in planned for task in tasks]
+    return [task for batch in planned for task in batch.tasks()]
 
 
 def plan_batches(
@@ -55,14 +67,17 @@ def plan_batches(
     progress: Progress | None = None,
     report: ScanReport | None = None,
 ) -> Iterator[Batch]:
-    """The tasks a few manifests at a time, so that memory stays flat, with the named columns of their entries."""
+    """The plan a few manifests at a time, so that memory stays flat. With `columns` it has those instead of tasks."""
     manifests = snapshot_manifests(storage, snapshot)
     find = partial(search, metadata, storage, where=where, executor=executor, progress=progress, report=report)
     deletes = find([one for one in manifests if one.content == ManifestContent.DELETES], Wanted(stats=True))
     index = DeleteIndex(metadata, (entry for selected in deletes for entry in selected.entries))
-    wanted = Wanted(stats=stats, residuals=True, columns=tuple(dict.fromkeys(columns + index.columns)))
+    names = tuple(dict.fromkeys(columns + index.columns))
+    wanted = Wanted(entries=bool(index) or not columns, stats=stats, residuals=True, columns=names)
     for selected in find([one for one in manifests if one.content == ManifestContent.DATA], wanted):
-        yield Batch(make_tasks(selected, index), selected)
+        yield Batch(
+            selected, index.match(selected.entries, selected.columns) if index else [()] * len(selected.positions)
+        )
 
 
 def explain(
@@ -81,14 +96,3 @@ def explain(
     for _ in find(manifests, Wanted(entries=False)):
         pass
     return report
-
-
-def make_tasks(selected: Selected, index: DeleteIndex) -> list[FileScanTask]:
-    entries = selected.entries
-    columns = {
-        "file": map(attrgetter("data_file"), entries),
-        "residual": selected.residuals,
-        "deletes": index.match(entries, selected.columns),
-        **{name: map(attrgetter(name), entries) for name in ("sequence_number", "file_sequence_number")},
-    }
-    return build_all(FileScanTask, len(entries), columns)

@@ -89,6 +89,11 @@ class _Leaf:
     inclusive: Bound
     strict: Bound
 
+    @property
+    def by_partition_alone(self) -> bool:
+        """Whether a file's partition settles the test for all its rows, so that no statistics need be decoded."""
+        return self.inclusive == self.strict
+
 
 class Pruner:
     """A bound filter, made ready for the files of one partition spec. It pickles."""
@@ -101,12 +106,13 @@ class Pruner:
         self._leaves: list[_Leaf] = []
         for test in predicates(where):
             statistics = Statistics.of(metadata, test.field_id, test.type)
-            self._statistics[test.field_id] = statistics
             today = promoted(test, statistics.type)
             projections = (
                 project(today, spec, self._partition_type) for project in (project_inclusive, project_strict)
             )
             self._leaves.append(_Leaf(today, *projections))
+            if not self._leaves[-1].by_partition_alone:
+                self._statistics[test.field_id] = statistics
         self._inclusive = self._over_leaves(lambda leaf: leaf.inclusive, _TRUE, _FALSE)
         projected = {test.field_id for leaf in self._leaves for test in predicates(leaf.inclusive)}
         projected |= {test.field_id for leaf in self._leaves for test in predicates(leaf.strict)}
@@ -120,7 +126,7 @@ class Pruner:
     def columns(self) -> list[str]:
         """The columns of entries that the methods below read."""
         names = [name for statistics in self.statistics for name in statistics.columns]
-        return list(dict.fromkeys([*names, *self.partition_columns]))
+        return list(dict.fromkeys([*(["record_count"] if self._leaves else []), *names, *self.partition_columns]))
 
     def manifests_may_match(self, manifests: Sequence[ManifestFile]) -> Mask:
         return summaries_may_match(self._inclusive, self._partition_type, manifests)
@@ -138,7 +144,8 @@ class Pruner:
             return may if usable is None else may | ~usable(test.field_id)
 
         def by_both(leaf: _Leaf) -> Mask:
-            return _on_partitions(leaf.inclusive, files) & fold(leaf.today, by_statistics, every, none)
+            may = _on_partitions(leaf.inclusive, files)
+            return may if leaf.by_partition_alone else may & fold(leaf.today, by_statistics, every, none)
 
         may = self._over_leaves(by_both, every, none)
         return may & (files["record_count"].to_numpy() != 0) if self._leaves and usable is None else may
@@ -149,7 +156,7 @@ class Pruner:
 
         def by_either(leaf: _Leaf) -> Mask:
             must = _on_partitions(leaf.strict, files)
-            if by_statistics:
+            if by_statistics and not leaf.by_partition_alone:
                 counted = files["record_count"].to_numpy() > 0
                 proven = fold(leaf.today, lambda test: ranges(test.field_id).must_match(test), every, none)
                 must = must | (proven & counted)

@@ -188,7 +188,7 @@ def judge_files(metadata: TableMetadata, files: Sequence[DataFile], where: Bound
         by_spec[metadata.default_spec_id if file.spec_id is None else file.spec_id].append(index)
     for spec_id, indexes in by_spec.items():
         group, pruner = [files[index] for index in indexes], Pruner(metadata, spec_id, where)
-        columns = {"status": pa.nulls(len(group))}  # gives the table its length when the filter reads nothing
+        columns = {"record_count": pa.array([file.record_count for file in group], pa.int64())}
         for statistics in pruner.statistics:
             columns |= statistics.columns_of(group)
         fields = metadata.partition_type(spec_id).fields

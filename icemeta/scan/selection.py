@@ -1,6 +1,6 @@
 """Choosing entries from one batch of manifests: the unit of work that threads and executors get."""
 
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache, partial
 from typing import Any
@@ -14,6 +14,7 @@ from icemeta.expressions import Bound
 from icemeta.expressions.rows import Mask, to_mask
 from icemeta.manifests import EntryStatus, ManifestContent, ManifestEntry, ManifestFile, ManifestLayout, ManifestSource
 from icemeta.manifests.columns import LocatedEntries
+from icemeta.manifests.objects import distinct_partitions
 from icemeta.manifests.reading import open_manifest, read_manifest
 from icemeta.scan.cache import COLUMN_CACHE
 from icemeta.scan.deletes import partition_key
@@ -21,7 +22,6 @@ from icemeta.scan.listing import load_sources
 from icemeta.scan.pruning import Pruner, partition_column
 from icemeta.scan.report import Counts
 from icemeta.spec import UnknownType, VoidTransform
-from icemeta.spec.arrow import to_internal_list
 from icemeta.storage import Storage
 
 Rows = NDArray[np.intp]
@@ -150,12 +150,11 @@ class _Batch:
             located = LocatedEntries(sources, self._task.layout)
         return located, located.starts[manifest_index] + positions
 
-    def partitions(self, table: pa.Table) -> Iterable[tuple[Any, ...]]:
+    def partitions(self, table: pa.Table) -> tuple[list[tuple[Any, ...]], Rows]:
+        """Partitions, and each row's place among them."""
         if self.untyped_partitions is not None:
-            return self.untyped_partitions
-        fields = self._task.layout.partition_type.fields
-        columns = [to_internal_list(one.type, table[partition_column(one.field_id)]) for one in fields]
-        return zip(*columns, strict=True) if columns else [()] * table.num_rows
+            return self.untyped_partitions, np.arange(table.num_rows)
+        return distinct_partitions(table, self._task.layout.partition_type)
 
 
 def _deciding_columns(task: Selection) -> list[str]:
@@ -183,8 +182,9 @@ def _choose(task: Selection, batch: _Batch, table: pa.Table, counts: Counts) -> 
     if task.paths is not None:
         keep &= to_mask(pc.is_in(table["file_path"], value_set=task.paths))
     if task.partitions is not None:
-        keys = (partition_key(task.layout.spec.spec_id, partition) for partition in batch.partitions(table))
-        keep &= np.array([key in task.partitions for key in keys], bool)
+        partitions, places = batch.partitions(table)
+        keys = (partition_key(task.layout.spec.spec_id, partition) for partition in partitions)
+        keep &= np.array([key in task.partitions for key in keys], bool)[places]
     seen = int(np.count_nonzero(keep))
     keep &= task.pruner.partitions_may_match(table)
     in_partition = int(np.count_nonzero(keep))

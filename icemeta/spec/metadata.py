@@ -161,7 +161,7 @@ class TableMetadata:
                 "format-version": self.format_version,
                 "table-uuid": self.table_uuid,
                 "location": self.location,
-                "last-sequence-number": None if v1 else self.last_sequence_number,
+                "last-sequence-number": (self.last_sequence_number or None) if v1 else self.last_sequence_number,
                 "last-updated-ms": self.last_updated_ms,
                 "last-column-id": self.last_column_id,
                 "schema": orjson.Fragment(self.schema().json_bytes) if v1 else None,
@@ -210,7 +210,9 @@ class TableMetadata:
         read.has("schema")
         read.has("partition-spec")
         if expects("schemas"):
-            schemas, schema_id = tuple(map(Schema.from_json, read.array("schemas"))), read.int32("current-schema-id")
+            columns: dict[bytes, NestedField] = {}
+            schemas = tuple(Schema.from_json(each, columns) for each in read.array("schemas"))
+            schema_id = read.int32("current-schema-id")
         else:
             schemas = (Schema.from_json(read.value("schema")),)
             schema_id = read.int32("current-schema-id") if read.has("current-schema-id") else schemas[0].schema_id

@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
+import orjson
+
 from icemeta.errors import FormatError, InvalidArgument, LimitExceeded
 from icemeta.spec.jsonio import MAX_TYPE_DEPTH, Fields, Json, dumps, shown, unknown_keys
 from icemeta.spec.primitives import IcebergType, parse_type
@@ -38,6 +40,8 @@ class Schema:
 
     def same_columns(self, other: "Schema") -> bool:
         """Equal but for the schema id."""
+        if len(self.fields) != len(other.fields):  # tuples would first compare all the columns that both have
+            return False
         return self.fields == other.fields and set(self.identifier_field_ids) == set(other.identifier_field_ids)
 
     @cached_property
@@ -148,12 +152,13 @@ class Schema:
         return {"type": "struct", "schema-id": self.schema_id, **identifiers, "fields": fields, **self.extra}
 
     @classmethod
-    def from_json(cls, obj: Any) -> "Schema":
+    def from_json(cls, obj: Any, seen: dict[bytes, NestedField] | None = None) -> "Schema":
+        """A table's schemas mostly repeat each other. Those that are given one `seen` parse each column once."""
         read = Fields(obj, "schema")
         if read.text("type") != "struct":
             raise read.wrong("type", "'struct'", read.text("type"))
         schema = cls(
-            tuple(_field_from_json(child, 1) for child in read.array("fields")),
+            tuple(_column_from_json(child, seen) for child in read.array("fields")),
             read.optional("schema-id", read.int32) or 0,
             read.optional("identifier-field-ids", read.int32s) or (),
             extra=read.unknown(),
@@ -192,6 +197,16 @@ def _member_type(owner: Fields, key: str, depth: int) -> IcebergType:
                 extra=read.unknown(),
             )
     return read.build(parse_type, name)
+
+
+def _column_from_json(obj: Any, seen: dict[bytes, NestedField] | None) -> NestedField:
+    if seen is None:
+        return _field_from_json(obj, 1)
+    try:
+        text = orjson.dumps(obj)
+    except TypeError:  # nested too deeply, or no JSON at all, which parsing puts into words
+        return _field_from_json(obj, 1)
+    return seen.get(text) or seen.setdefault(text, _field_from_json(obj, 1))
 
 
 def _field_from_json(obj: Any, depth: int) -> NestedField:

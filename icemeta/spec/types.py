@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import Any
 
 from icemeta.spec.jsonio import Json, unknown_keys, without_nulls
-from icemeta.spec.primitives import IcebergType
+from icemeta.spec.primitives import IcebergType, PrimitiveType
 
 
 @dataclass(frozen=True, slots=True)
@@ -138,7 +138,8 @@ def descendants(kind: IcebergType) -> Iterator[NestedField]:
     pending = list(reversed(children(kind)))
     while pending:
         yield (current := pending.pop())
-        pending.extend(reversed(children(current.type)))
+        if not isinstance(current.type, PrimitiveType):
+            pending.extend(reversed(children(current.type)))
 
 
 def renumber(kind: IcebergType, new_id: Callable[[NestedField], int]) -> IcebergType:

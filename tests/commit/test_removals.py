@@ -214,3 +214,26 @@ def test_a_commit_that_only_removes_merges_no_other_manifests():
     for name in "abc":
         table.append_files([data_file(name)], merge=False)
     assert table.delete_files([path_of("a")]).summary["manifests-replaced"] == "1"
+
+
+@pytest.mark.parametrize("version", [1, 2, 3])
+@pytest.mark.parametrize(("merging", "manifests"), [(True, 2), (False, 5)])
+def test_a_delete_from_many_manifests_merges_those_if_the_table_merges(version, merging, manifests):
+    properties = {"commit.manifest.min-count-to-merge": 4, "commit.manifest-merge.enabled": merging}
+    table = new_table(version, properties=properties)
+    for n in range(5):
+        table.append_files([data_file(f"gone{n}"), data_file(f"kept{n}")], merge=False)
+    before, untouched = live_entries(table), table.manifests()[2]
+    gone = [f"gone{n}" for n in (0, 1, 3, 4)]
+    result = table.delete_files(map(path_of, gone))
+    assert len(table.manifests()) == manifests
+    assert untouched in table.manifests()
+
+    def lineage(entry):
+        return entry.data_file, entry.snapshot_id, entry.sequence_number, entry.file_sequence_number
+
+    assert {name: lineage(entry) for name, entry in live_entries(table).items()} == {
+        name: lineage(entry) for name, entry in before.items() if name not in gone
+    }
+    deleted = {name_of(entry.data_file): entry.snapshot_id for entry in all_entries(table) if not entry.is_live}
+    assert deleted == dict.fromkeys(gone, result.snapshot_id)

@@ -332,3 +332,19 @@ def test_appends_are_listed_oldest_first_even_after_a_compaction():
     lake.commit([lake.file("rewritten")], operation="overwrite")
     with pytest.raises(InvalidArgument, match="Snapshot 5 adds data but is not an append"):
         lake.scan().appended_since(3)
+
+
+def test_appends_stay_in_order_across_specs_and_lists_that_start_anew():
+    lake = Lake(SCHEMA, BY_REGION, spec_of(spec_id=1))
+    lake.commit([lake.file("a", "eu")])
+    lake.commit([lake.file("b", spec_id=1)])
+    lake.commit([carried(lake.file("a", "eu")), lake.file("c", "us")], keep=False)
+    lake.commit([lake.file("d", spec_id=1)])
+    assert [task.file.file_path for task in lake.scan().appended_since(None)] == ["a", "b", "c", "d"]
+
+
+def test_tasks_keep_the_two_zeros_nan_and_null_apart_as_partitions():
+    lake = Lake(schema_of(x="double", y="string"), spec_of(("x", "identity", 1), ("y", "identity", 2)))
+    partitions = [(x, y) for x in (0.0, -0.0, math.nan, None) for y in ("", None, "a")] * 2
+    lake.commit([lake.file(str(n), *partition) for n, partition in enumerate(partitions)])
+    assert repr([task.file.partition for task in lake.scan().plan_files()]) == repr(partitions)

@@ -70,6 +70,9 @@ class Evidence:
         found = ((claim, metadata.snapshot_by_id(claim.snapshot_id)) for claim in self.claims)
         return any(snapshot and snapshot.manifest_list == claim.manifest_list for claim, snapshot in found)
 
+    def is_swept(self, table: LoadedTable) -> bool:
+        return not all(table.storage.exists(claim.manifest_list) for claim in self.claims)
+
     def judge(self, table: LoadedTable) -> Verdict:
         if self.creates:
             if table.metadata_location is None:

@@ -88,11 +88,13 @@ class Request:
     error: Exception | None = None
     verdict: Verdict | None = None
     """What the last reload showed. None until there has been one."""
+    swept: bool = False
+    """Someone else deleted its manifest list, as an expiry does once the snapshot has been stored."""
 
     @property
     def in_doubt(self) -> bool:
         # A store promises that nothing changed only with one of our own errors.
-        return isinstance(self.error, CommitUnknown) or not isinstance(self.error, IcemetaError | None)
+        return self.swept or isinstance(self.error, CommitUnknown) or not isinstance(self.error, IcemetaError | None)
 
     @property
     def adds_snapshots(self) -> bool:
@@ -101,7 +103,10 @@ class Request:
     def judge(self) -> None:
         # Anyone can set the same state, so a snapshot or a new table speaks for the whole request where there is one.
         if telling := [part for part in self.parts if part.change.snapshots or part.participant.creates]:
-            self.verdict = strongest(part.evidence.judge(part.participant.view) for part in telling)
+            verdict = strongest(part.evidence.judge(part.participant.view) for part in telling)
+            if verdict is Verdict.UNDECIDED and not self.in_doubt:
+                self.swept = any(part.evidence.is_swept(part.participant.view) for part in telling)
+            self.verdict = verdict
             return
         verdicts = {part.evidence.judge(part.participant.view) for part in self.parts if part.evidence.state}
         if verdicts == {Verdict.LANDED}:

@@ -82,6 +82,16 @@ def test_a_conflict_that_the_history_cannot_confirm_deletes_nothing(version):
     assert ids(table, ref="kept") == [1, 2, 3]
 
 
+@VERSIONS
+def test_a_conflict_is_not_believed_once_an_expiry_has_deleted_the_commits_files(version):
+    table = new_table(version)
+    table.append(rows(1))
+    writer = scripted(table, fails(CommitConflict("409"), lands=True, then=lambda: expire(table)))
+    with pytest.raises(CommitUnknown):
+        writer.append(rows(2), stage=True)
+    assert len(table.refresh().snapshots()) == 1
+
+
 @pytest.mark.parametrize("delete_in", ["the old spec", "the new spec"])
 def test_a_compaction_into_another_spec_conflicts_with_a_partitioned_equality_delete(delete_in):
     table = new_table(partition_by=["region"])

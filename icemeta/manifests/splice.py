@@ -37,7 +37,8 @@ class Carried:
 def carry_over(located: LocatedEntries, snapshot_id: int | None, remove: Mapping[str, Sequence[int] | Ints]) -> Carried:
     layout, before = located.layout, located.raw("status").values
     # Reading text checks it. One damaged path that was copied unread would make the whole output unreadable.
-    located.raw_columns(["file_path", "file_format", *(["referenced_data_file"] if layout.content else [])])
+    refers = any(part.values_of("referenced_data_file")[1].any() for part in located.parts)
+    located.raw_columns(["file_path", "file_format", *(["referenced_data_file"] if refers else [])])
     # Pin the inherited numbers. Left null, a file would look as new as this merge, earlier deletes
     # would stop applying, and their rows would come back (spec: Sequence Number Inheritance).
     names = ["snapshot_id", *(["sequence_number", "file_sequence_number"] if layout.format_version > 1 else [])]

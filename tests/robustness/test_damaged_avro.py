@@ -178,3 +178,17 @@ def test_a_partition_in_milliseconds_is_not_spliced_as_microseconds(kind, logica
     merged = read_back(merge_manifests(sources, layout), layout)
     for (entry,) in (read_manifest(sources[0], layout), LocatedEntries(sources, layout).entries(), merged):
         assert entry.data_file.partition == (1_500_000,)
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [(b"\x0aother", b"\x0aoth\xff\xff"), (b'"size": 16', b'"size":  0'), (b'"name": "r2"', b'"name":"int"')],
+    ids=["broken text", "fixed without bytes", "record named as a primitive"],
+)
+def test_rare_damage_is_refused_by_both_readers(old, new):
+    data = as_others_write(2, foreign.as_it_is, 64_000)
+    assert old in data
+    source = ManifestSource(manifest(2).listed, data.replace(old, new))
+    for read in (read_manifest, lambda source, layout: merge_manifests([source], layout)):
+        with pytest.raises(FormatError, match="m1.avro"):
+            read(source, LAYOUTS[2])

@@ -251,3 +251,7 @@ def test_a_damaged_puffin_footer_is_refused_or_places_its_blobs_inside(random):
 def test_a_filter_beyond_pythons_years_survives_its_json(table, where, rows):
     again = expression_from_json(expression_to_json(bind(where, table.schema())))
     assert table.scan(again).to_arrow().num_rows == rows
+
+
+def test_v1_metadata_that_has_sequence_numbers_still_loads_after_a_commit():
+    can_be_written_and_used(spec.TableMetadata.from_json(TABLES["v3"] | {"format-version": 1}))

@@ -23,8 +23,12 @@ def for_shape(commits: int = 100, files: int = 100, **others) -> list[Case]:
 
 
 def for_table(target: Target, target_size: int | None = None) -> list[Case]:
-    def build(folder: Path) -> None:
+    try:
         original = target.open()
+    except icemeta.IcemetaError as error:
+        raise click.UsageError(f"--table: {error}") from error
+
+    def build(folder: Path) -> None:
         original.copy(str(folder))
         size = target_size or int(original.properties.get("commit.manifest.target-size-bytes", Shape.target_size))
         icemeta.open_table(str(folder)).set_properties(merge_everything(size))
@@ -38,7 +42,7 @@ def _cases(what: str, table_for: Callable[[Bench], StoredTable]) -> list[Case]:
         table = table_for(bench)
         opened = icemeta.open_table(table.folder)
         if not opened.rewrites_needed():
-            bench.outcome.skipped.append("the case: no two manifests fit the target size together")
+            bench.outcome.skipped.append("the case: the table has no two manifests small enough to merge")
             return
         ours, java = merge_by_all(bench, table, pyiceberg=opened.metadata.format_version < 3)
         bench.faster(ours, [java])

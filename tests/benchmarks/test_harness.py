@@ -3,9 +3,10 @@
 from contextlib import ExitStack
 
 import pytest
+from click.testing import CliRunner
 
 import icemeta
-from benchmarks.__main__ import run_case
+from benchmarks.__main__ import main, run_case
 from benchmarks.engines import ICEMETA, Engine
 from benchmarks.harness import Bench, Case
 from benchmarks.tables import Shape
@@ -35,6 +36,13 @@ def test_a_run_is_measured_and_undone_and_a_missing_peer_is_skipped(bench):
     assert timing.wall_s > 0 and timing.output_bytes > 0
     assert (outcome.error, outcome.targets, len(outcome.skipped)) == (None, [], 1)
     assert len(icemeta.open_table(table.folder).manifests()) == 3
+
+
+def test_a_table_that_does_not_open_is_refused_before_any_work(tmp_path):
+    arguments = ["--table", tmp_path / "absent", "--cache", tmp_path / "cache", "--out", tmp_path / "out"]
+    done = CliRunner().invoke(main, list(map(str, arguments)))
+    assert done.exit_code == 2 and "There is no table at" in done.output
+    assert list(tmp_path.iterdir()) == []
 
 
 def test_a_run_that_loses_an_entry_has_no_time(bench):

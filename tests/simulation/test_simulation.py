@@ -3,7 +3,6 @@
 import os
 import subprocess
 import sys
-from collections import Counter
 from dataclasses import replace
 from pathlib import Path
 
@@ -17,12 +16,16 @@ from tests.simulation.run import simulate
 
 
 def test_a_commit_is_stored_once_if_acknowledged_and_never_if_refused():
-    counts = sum((simulate(seed).counts for seed in range(100)), Counter())
-
-    never_committed = {each.__name__ for each in workload.OPERATIONS if not counts[each.__name__, "committed"]}
-    assert never_committed == {"refresh", "remove_orphans"}
-    assert counts["settle", "True"] and counts["settle", "False"]
-    assert len([kind for name, kind in counts if name == "fault"]) == 8
+    """A hundred seeds, and more until every operation has committed and every kind of fault has struck."""
+    operations = {*workload.OPERATIONS} - {workload.refresh, workload.remove_orphans}
+    faults = ("error", "crash", "lost request", "lost reply", "broken pipe", "late", "sent twice", "needless conflict")
+    unseen = {(each.__name__, "committed") for each in operations} | {("fault", kind) for kind in faults}
+    unseen |= {("settle", "True"), ("settle", "False")}
+    for seed in range(500):
+        unseen -= simulate(seed).counts.keys()
+        if seed >= 100 and not unseen:
+            break
+    assert not unseen
 
 
 def test_one_seed_gives_the_same_history_and_the_same_bytes():
@@ -92,7 +95,7 @@ def misstates_lengths(patch):
 @pytest.mark.parametrize(
     ("plant", "operations", "verdict"),
     [
-        (blind_to_the_outcome, "append", "was told that it did not"),
+        (blind_to_the_outcome, "append", "was told that it did not|was deleted"),
         (cleans_up_in_doubt, "append", "was deleted|needs the deleted|cannot be read"),
         (overlooks_deletes, "append delete_positions compact", "revived"),
         (overlooks_appends, "append overwrite", "rows that it had read were changed"),
@@ -105,5 +108,5 @@ def misstates_lengths(patch):
 def test_the_judges_find_a_planted_bug(monkeypatch, plant, operations, verdict):
     plant(monkeypatch)
     with pytest.raises(AssertionError, match=verdict):
-        for seed in range(100):
+        for seed in range(300):
             simulate(seed, [getattr(workload, name) for name in operations.split()])

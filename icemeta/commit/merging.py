@@ -2,11 +2,11 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
 
 from icemeta.commit.operation import Attempt, log
-from icemeta.errors import Unsupported
+from icemeta.errors import FileExists, Unsupported
 from icemeta.manifests import ManifestFile, ManifestLayout
 from icemeta.runtime import CORES, run_tasks
 from icemeta.scan.listing import load_sources
@@ -53,6 +53,7 @@ class MergeTask:
     storage: Storage
     path: str
     snapshot_id: int
+    may_repeat: bool = False
 
 
 def run_merge(task: MergeTask) -> Output:
@@ -66,8 +67,19 @@ def run_merge(task: MergeTask) -> Output:
             raise
         log.warning("%d manifests stay unmerged: %s", len(task.bin.manifests), error)
         return Output(task.bin.manifests)
-    task.storage.write(task.path, merged.manifest.data)
-    return Output((merged.manifest.listed(task.path, task.snapshot_id),), count_paths(merged.paths))
+    listed = merged.manifest.listed(task.path, task.snapshot_id)
+    return Output((replace(listed, manifest_length=_store(task, merged.manifest.data)),), count_paths(merged.paths))
+
+
+def _store(task: MergeTask, data: bytes) -> int:
+    """The length of the stored file. A worker that was given up may still run, and must not replace a committed one."""
+    try:
+        (task.storage.create if task.may_repeat else task.storage.write)(task.path, data)
+    except FileExists:
+        return task.storage.size(task.path)
+    except Unsupported:
+        task.storage.write(task.path, data)
+    return len(data)
 
 
 def count_paths(paths: "PathCounts") -> dict[str, int]:
@@ -89,6 +101,7 @@ class Merger:
                 attempt.storage,
                 workspace.new_manifest_path(metadata),
                 snapshot_id,
+                may_repeat=attempt.executor is not None,
             )
             for each in bins
             if (version, each) not in self._done

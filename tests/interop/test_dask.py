@@ -115,6 +115,7 @@ def test_equal_batches_are_not_taken_for_one_task(catalog, client):
 @pytest.mark.parametrize("cluster", [False, True])
 def test_rewriting_manifests(twins, killing, cluster):
     (local, remote), executor = twins, killing()
+    # Random snapshot ids make lengths differ by a few bytes, so a whole multiple would pack the twins differently.
     before, target = facts(remote), 7 * remote.manifests()[0].manifest_length // 2
     expected = local.rewrite_manifests(target, cluster=cluster)
     result = remote.rewrite_manifests(target, cluster=cluster, executor=executor)
@@ -124,7 +125,10 @@ def test_rewriting_manifests(twins, killing, cluster):
         expected.manifests_replaced,
         expected.manifests_created,
     )
+    assert cluster or (result.manifests_replaced, result.manifests_created) == (8, 3)
     assert facts(remote) == facts(local) == before
+    for manifest in remote.manifests():
+        assert manifest.manifest_length == remote.storage.size(manifest.manifest_path)
     assert avro_files(remote) == reachable_files(remote)
     assert remote.check().ok
 

@@ -11,7 +11,6 @@ import pyarrow.compute as pc
 
 from icemeta.api.arguments import is_arrow
 from icemeta.api.catalog import Name, Partitioning
-from icemeta.data.conform import conform
 from icemeta.data.convert import one_array, plain
 from icemeta.data.keys import look_up
 from icemeta.errors import InvalidArgument
@@ -65,7 +64,7 @@ class SinkBatch:
             stores = _adds(rows, self.kind_column)
             deletes = deletes | ~stores
             rows = rows.drop_columns(self.kind_column)
-        return Changes(rows if self.schema is None else conform(rows, self.schema), stores, deletes)
+        return Changes(rows, stores, deletes)
 
 
 def _as_table(data: Any) -> pa.Table:

@@ -57,10 +57,8 @@ def last_wins(metadata: TableMetadata, pieces: Sequence[Piece]) -> list[Piece]:
 
 def _column(metadata: TableMetadata, pieces: Sequence[Piece], field_id: int) -> pa.Array:
     top = lone_column(metadata, field_id)
-    layouts = {id(piece.layout): piece.layout for piece in pieces}
-    picks = {
-        key: picker(describe(layout.evolver.arrow_schema), top, Rules(reading=True)) for key, layout in layouts.items()
-    }
+    schemas = {id(piece.layout): piece.changes.rows.schema for piece in pieces}
+    picks = {key: picker(describe(schema), top, Rules(reading=True)) for key, schema in schemas.items()}
     return pa.concat_arrays(
         [
             inner_values(picks[id(piece.layout)](batch.columns, batch.num_rows), top, field_id)

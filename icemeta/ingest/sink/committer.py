@@ -4,7 +4,7 @@ The engine's `checkpoint=` keeps the watermark and reads it again in every attem
 holds, and which files may be removed.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import groupby
 
@@ -14,6 +14,7 @@ from icemeta.commit.snapshots import Target
 from icemeta.data.writer import discard_files
 from icemeta.errors import ValidationFailed
 from icemeta.manifests import DataFile, FileContent, ManifestContent
+from icemeta.scan.deletes import partition_key
 from icemeta.scan.listing import snapshot_manifests
 from icemeta.spec import AddPartitionSpec, PartitionSpec, TableMetadata, Update
 
@@ -71,11 +72,11 @@ class _Outdated(ValidationFailed):
 def commit_pending(
     pending: Sequence[Committable], summary: Mapping[str, str], *, overwrite: bool
 ) -> Iterator[tuple[Committable, CommitResult]]:
-    """Commit one writer's checkpoints for a table and branch in ascending order, and yield each once it is stored."""
+    """Commit a table and branch's checkpoints in the order given, and yield each once it is stored."""
     groups = [[each] for each in pending]
     if overwrite:
         # Partitions can be replaced only under one spec at a time.
-        groups = [list(run) for _, run in groupby(pending, lambda each: each.steps[0][0].spec_id)]
+        groups = [list(run) for _, run in groupby(pending, lambda each: (each.writer, each.files[0].spec_id))]
     for group in groups:
         yield from _commit(group, summary, overwrite)
 
@@ -90,6 +91,9 @@ def _commit(
         "summary": {**summary, "icemeta.sink.writer": last.writer, "icemeta.sink.checkpoint": str(last.number)},
     }
     for plan in range(1, _PLANS + 1):
+        if due[0].is_stored(last.table.metadata) or _deletes(last.files):
+            # Rows are skipped, and deletes are scoped, only by what the table is now.
+            last.table.refresh()
         while due and due[0].is_stored(last.table.metadata):
             due[0].discard()
             yield due.pop(0), CommitResult(table=str(last.table.name), committed=False)
@@ -107,6 +111,10 @@ def _commit(
         if not result.attempts:
             # The commit found its checkpoint stored, and sent nothing.
             discard_files(last.table.storage, [file for each in private for file in each.files])
+        elif overwrite:
+            kept = {file.file_path for file in _newest_of_each_partition(due)}
+            unused = [file for each in private for file in each.files if file.file_path not in kept]
+            discard_files(last.table.storage, unused)
         yield from ((each, result) for each in due)
         return
 
@@ -117,7 +125,18 @@ def _replace_partitions(due: Sequence[Committable], options: SnapshotOptions) ->
             raise _Outdated(f"{due[0].table.name}: another sink named {due[0].writer!r} keeps committing")
 
     options = {**options, "check": check}
-    return due[-1].table.replace_partitions([file for each in due for file in each.files], isolation="none", **options)
+    return due[-1].table.replace_partitions(_newest_of_each_partition(due), isolation="none", **options)
+
+
+def _newest_of_each_partition(due: Sequence[Committable]) -> list[DataFile]:
+    """What committing each in turn would leave, so that the rows do not depend on whether a commit once failed."""
+    newest: dict[Hashable, list[DataFile]] = {}
+    for each in due:
+        own: dict[Hashable, list[DataFile]] = {}
+        for file in each.files:
+            own.setdefault(partition_key(file.spec_id or 0, file.partition), []).append(file)
+        newest |= own
+    return [file for files in newest.values() for file in files]
 
 
 def _add_steps(pending: Committable, options: SnapshotOptions) -> CommitResult:

@@ -29,7 +29,12 @@ class Layout:
     spec: PartitionSpec
     sort_order: SortOrder
     equality_ids: tuple[int, ...]
-    evolver: RowEvolver = field(compare=False, repr=False)
+    evolvers: tuple[RowEvolver, ...] = field(compare=False, repr=False)
+
+    def evolver(self, rows: pa.Table) -> pa.Table:
+        for evolve in self.evolvers:
+            rows = evolve(rows)
+        return rows
 
 
 @dataclass(frozen=True, slots=True)
@@ -57,7 +62,7 @@ class Shape:
             batch.schema,
             partition_by if isinstance(partition_by, PartitionSpec | None) else tuple(several(partition_by)),
             tuple(several(batch.equality_fields or ())),
-            deletes or keys_only,
+            deletes,
             Distribution.of(batch.distribution) is Distribution.HASH,
             replace(matching, keys_only=True) if keys_only else matching,
         )
@@ -96,10 +101,10 @@ def find_layout(metadata: TableMetadata, shape: Shape) -> Layout | None:
 def schema_updates_for(metadata: TableMetadata, shape: Shape) -> list[Update]:
     if find_layout(metadata, shape):
         return []
-    incoming = shape.incoming(metadata.format_version)
-    if fit_of(incoming, metadata.schema(), shape.matching) is not Fit.SCHEMA_UPDATE_NEEDED:
+    incoming, matching = shape.incoming(metadata.format_version), _matching_today(metadata, shape)
+    if fit_of(incoming, metadata.schema(), matching) is not Fit.SCHEMA_UPDATE_NEEDED:
         return []
-    return schema_changes(metadata, incoming, shape.matching)
+    return schema_changes(metadata, incoming, matching)
 
 
 def spec_updates_for(metadata: TableMetadata, shape: Shape) -> list[Update]:
@@ -118,12 +123,21 @@ def require_layout(metadata: TableMetadata, shape: Shape) -> Layout:
     )
 
 
+def _matching_today(metadata: TableMetadata, shape: Shape) -> Matching:
+    """Only a new shape drops columns. An old one, as in a replay, would drop those that came after it."""
+    if shape.matching.drop_unused_columns:
+        incoming = shape.incoming(metadata.format_version)
+        if any(fit_of(incoming, old, shape.matching) is not Fit.SCHEMA_UPDATE_NEEDED for old in metadata.schemas):
+            return replace(shape.matching, drop_unused_columns=False)
+    return shape.matching
+
+
 def _fitting_schemas(metadata: TableMetadata, shape: Shape) -> Iterator[Schema]:
     """Those that need no conversion first, and among equals the current one, then the newest."""
     incoming, current = shape.incoming(metadata.format_version), metadata.schema()
     convertible = []
     for schema in (current, *(old for old in reversed(metadata.schemas) if old.schema_id != current.schema_id)):
-        fit = fit_of(incoming, schema, shape.matching)
+        fit = fit_of(incoming, schema, _matching_today(metadata, shape) if schema is current else shape.matching)
         if fit is not Fit.SCHEMA_UPDATE_NEEDED and (schema is current or reads_back(schema, current, shape.matching)):
             if fit is Fit.SAME:
                 yield schema
@@ -164,11 +178,15 @@ def _layout(metadata: TableMetadata, schema: Schema, spec: PartitionSpec, shape:
     given = {source.field_id for source in flatten(sources)}
     if missing := [field_id for field_id in ids if field_id not in given]:
         raise InvalidArgument(f"The rows lack the equality field {schema.column_name(missing[0])!r}.")
-    if shape.matching.keys_only:
+    columns, evolvers = shape.columns, []
+    if shape.matching.keys_only and ids:
         schema = key_schema(schema, ids)
+    elif shape.declared:
+        evolvers.append(RowEvolver(columns, shape.declared, case_sensitive=case_sensitive))
+        columns = evolvers[0].arrow_schema
     # The comparison has shown that all the columns which the schema lacks hold nothing, or belong to mere deletes.
-    evolver = RowEvolver(shape.columns, schema, case_sensitive=case_sensitive, drop_unknown=True)
-    return Layout(schema, spec, metadata.sort_order(), ids, evolver)
+    evolvers.append(RowEvolver(columns, schema, case_sensitive=case_sensitive, drop_unknown=True))
+    return Layout(schema, spec, metadata.sort_order(), ids, tuple(evolvers))
 
 
 def _equality_ids(metadata: TableMetadata, schema: Schema, shape: Shape) -> tuple[int, ...]:

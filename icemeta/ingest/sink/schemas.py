@@ -8,6 +8,8 @@ from icemeta.data.columns import walk
 from icemeta.errors import InvalidArgument
 from icemeta.spec import (
     IcebergType,
+    ListType,
+    MapType,
     NestedField,
     Schema,
     StructType,
@@ -107,7 +109,7 @@ def schema_changes(metadata: TableMetadata, incoming: Schema, matching: Matching
             elif _is_untyped(field):
                 continue
             else:
-                update.add_column(path, typed_fields([field])[0].type, field.doc)
+                update.add_column(path, _typed(field.type, ".".join(path)), field.doc)
             order.append(path)
         if matching.keys_only:
             return
@@ -136,15 +138,25 @@ def schema_changes(metadata: TableMetadata, incoming: Schema, matching: Matching
     return update.updates()
 
 
-def typed_fields(fields: Sequence[NestedField]) -> tuple[NestedField, ...]:
+def typed_fields(fields: Sequence[NestedField], parent: str = "") -> tuple[NestedField, ...]:
     """Without the columns of nothing but nulls, which are added once a batch shows their type."""
     return tuple(
-        replace(field, type=StructType(typed_fields(field.type.fields)))
-        if isinstance(field.type, StructType)
-        else field
-        for field in fields
-        if not _is_untyped(field)
+        replace(field, type=_typed(field.type, parent + field.name)) for field in fields if not _is_untyped(field)
     )
+
+
+def _typed(type_: IcebergType, name: str) -> IcebergType:
+    match type_:
+        case StructType() if fields := typed_fields(type_.fields, f"{name}."):
+            return StructType(fields)
+        case ListType():
+            return replace(type_, element=_typed(type_.element, f"{name}.element"))
+        case MapType():
+            return replace(type_, value=_typed(type_.value, f"{name}.value"))
+        case StructType() | UnknownType():
+            # No file can hold such a column, and leaving it out would turn an empty list or struct into null.
+            raise InvalidArgument(f"The new column {name!r} holds nothing that shows its type. Cast it to one.")
+    return type_
 
 
 def reads_back(old: Schema, current: Schema, matching: Matching) -> bool:

@@ -10,6 +10,8 @@ from concurrent.futures import Executor
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
+import pyarrow as pa
+
 from icemeta.api import Catalog, Table
 from icemeta.api.catalog import Name
 from icemeta.catalog import TableName
@@ -34,7 +36,7 @@ _COLUMN_OVERHEAD_BYTES = 512
 
 @dataclass(slots=True, eq=False)
 class _Open:
-    """What a table and branch has been given since the last checkpoint: files, and rows that still wait."""
+    """What a table and branch has been given for one checkpoint: files, and rows that still wait."""
 
     written: Committable
     pieces: list[Piece] = field(default_factory=list)
@@ -78,6 +80,8 @@ class DynamicSink:
         self._overwrite = overwrite
         self._summary = Target.of({"summary": summary}).summary
         self._open: dict[tuple[TableName, str], _Open] = {}
+        # Those that have their checkpoint's number, but whose rows are not all in files yet.
+        self._sealed: list[_Open] = []
         self._pending: list[Committable] = []
         self._last_number = -1
         self._closed = False
@@ -86,7 +90,7 @@ class DynamicSink:
         return self
 
     def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
-        forgotten = sorted({str(name) for name, _ in self._open} | self._unsaved())
+        forgotten = sorted({str(each.table.name) for each in self._uncommitted() if not each.shared})
         self.close()
         if kind is None and forgotten:
             raise InvalidArgument(f"Rows for {', '.join(forgotten)} were dropped: end with a call of checkpoint().")
@@ -110,8 +114,11 @@ class DynamicSink:
         if not rows.num_rows:
             return
         size = rows.nbytes + rows.num_columns * rows.column(0).num_chunks * _COLUMN_OVERHEAD_BYTES
+        if rows.get_total_buffer_size() > 2 * size:
+            # A slice would keep alive all that it was cut from, unseen by the limit.
+            rows = pa.Table.from_batches([pa.concat_batches([each]) for each in rows.to_batches()])
         if self.buffered_bytes + size > self._max_buffered:
-            self._spill()
+            self._spill(size)
         held = self._held_for(target, batch.branch)
         if self._overwrite and held.spec_id not in (None, layout.spec.spec_id):
             raise InvalidArgument(f"{target.name}: a checkpoint can overwrite the partitions of only one spec.")
@@ -136,23 +143,25 @@ class DynamicSink:
             raise InvalidArgument(
                 f"Rows were written after checkpoint {self._last_number}, so theirs needs a higher number than that."
             )
-        self._flush(list(self._open.values()))
+        # Numbered before anything can fail: under a later number, rows that are replayed would be stored again.
         for held in self._open.values():
             held.written.number = number
-            self._pending.append(held.written)
-        self._open.clear()
+        self._sealed, self._open = [*self._sealed, *self._open.values()], {}
         self._last_number = max(self._last_number, number)
+        self._finish_sealed()
         self.keys.checkpoint()
 
     def commit(self) -> list[CheckpointResult]:
         """The second half: commit every prepared checkpoint. A table that fails holds up no other."""
         self._require_open()
-        by_table: dict[TableName, dict[tuple[str, str], list[Committable]]] = {}
-        for each in sorted(self._pending, key=lambda each: each.number):
-            by_table.setdefault(each.table.name, {}).setdefault((each.branch, each.writer), []).append(each)
+        self._finish_sealed()
+        by_table: dict[TableName, dict[str, list[Committable]]] = {}
+        # What was taken over from a sink of another name came before ours, whatever its numbers.
+        for each in sorted(self._pending, key=lambda each: each.number if each.writer == self.name else -1):
+            by_table.setdefault(each.table.name, {}).setdefault(each.branch, []).append(each)
         done: dict[Committable, CheckpointResult] = {}
 
-        def commit_table(queues: Mapping[Any, list[Committable]]) -> IcemetaError | None:
+        def commit_table(queues: Mapping[str, list[Committable]]) -> IcemetaError | None:
             try:
                 for queue in queues.values():
                     for each, result in commit_pending(queue, self._summary, overwrite=self._overwrite):
@@ -174,6 +183,8 @@ class DynamicSink:
 
     def state(self) -> bytes:
         """The checkpoints that are prepared and not committed, for `restore`. Their files are kept from now on."""
+        self._require_open()
+        self._finish_sealed()
         for each in self._pending:
             each.shared = True
         return dump_state(self._pending, overwrite=self._overwrite)
@@ -182,7 +193,7 @@ class DynamicSink:
         """Take over another sink's `state()`. The next `commit` stores whatever part of it is not stored yet."""
         self._require_open()
         restored = load_state(state, self.updater.catalog, overwrite=self._overwrite)
-        known = {(each.table.name, each.branch, each.writer, each.number) for each in self._pending}
+        known = {(each.table.name, each.branch, each.writer, each.number) for each in self._uncommitted()}
         self._pending += [
             each for each in restored if (each.table.name, each.branch, each.writer, each.number) not in known
         ]
@@ -196,12 +207,16 @@ class DynamicSink:
     def close(self) -> None:
         """Drop what is not committed, and remove those of its files that nobody else can know of."""
         self._closed = True
-        for each in (*(held.written for held in self._open.values()), *self._pending):
+        for each in self._uncommitted():
             each.discard()
-        self._open, self._pending, self.buffered_bytes = {}, [], 0
+        self._open, self._sealed, self._pending, self.buffered_bytes = {}, [], [], 0
 
-    def _unsaved(self) -> set[str]:
-        return {str(each.table.name) for each in self._pending if not each.shared}
+    def _uncommitted(self) -> list[Committable]:
+        return [*self._pending, *(held.written for held in (*self._sealed, *self._open.values()))]
+
+    def _finish_sealed(self) -> None:
+        self._flush(self._sealed)
+        self._pending, self._sealed = [*self._pending, *(held.written for held in self._sealed)], []
 
     def _require_open(self) -> None:
         if self._closed:
@@ -217,10 +232,10 @@ class DynamicSink:
         held.written.table = table
         return held
 
-    def _spill(self) -> None:
-        """Write the largest tables' rows, until half of the memory is free."""
-        excess, chosen = self.buffered_bytes - self._max_buffered // 2, []
-        for held in sorted(self._open.values(), key=lambda held: -held.size):
+    def _spill(self, needed: int) -> None:
+        """Write the largest tables' rows, until half of the memory is free, or more if that is needed."""
+        excess, chosen = self.buffered_bytes + max(needed, self._max_buffered // 2) - self._max_buffered, []
+        for held in sorted((*self._sealed, *self._open.values()), key=lambda held: -held.size):
             chosen.append(held)
             excess -= held.size
             if excess <= 0:

@@ -4,9 +4,10 @@ from collections.abc import Sequence
 from typing import Any
 
 from icemeta.api import Catalog
-from icemeta.errors import InvalidArgument, NoSuchTable, Unsupported
+from icemeta.errors import InvalidArgument, NoSuchTable, Unsupported, ValidationFailed
 from icemeta.ingest.sink.committer import Committable
 from icemeta.manifests.json_forms import data_file_from_json, data_file_to_json
+from icemeta.runtime import run_tasks
 from icemeta.spec.jsonio import Fields, dumps, loads
 
 _VERSION = 1
@@ -48,4 +49,10 @@ def _committable(entry: Any, catalog: Catalog) -> Committable:
         [data_file_from_json(file, table.metadata) for file in Fields(step, _WHAT).array("files")]
         for step in read.array("steps")
     ]
-    return Committable(table, read.text("branch"), read.text("writer"), read.int64("checkpoint"), steps, shared=True)
+    found = Committable(table, read.text("branch"), read.text("writer"), read.int64("checkpoint"), steps, shared=True)
+    # Until they are committed the files are orphans, and a table that named removed ones could not be read.
+    paths = [] if found.is_stored(table.metadata) else [file.file_path for file in found.files]
+    for path, exists in zip(paths, run_tasks(table.storage.exists, paths), strict=True):
+        if not exists:
+            raise ValidationFailed(f"{table.name}: checkpoint {found.number} cannot be restored, as {path} is gone.")
+    return found

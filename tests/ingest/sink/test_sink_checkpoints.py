@@ -190,6 +190,7 @@ def test_state_of_version_1_opens_in_every_release(catalog):
     sink = new_sink(catalog)
     with pytest.raises(Unsupported, match="version 2"):
         sink.restore(json.dumps(state | {"version": 2}).encode())
+    table.storage.write("/d/a.parquet", b"")
     sink.restore(json.dumps(state).encode())
     sink.commit()
     assert [task.file.partition for task in table.refresh().scan().plan_files()] == [(4,)]

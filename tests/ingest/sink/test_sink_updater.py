@@ -248,3 +248,34 @@ def test_sink_notices_what_became_of_a_table_while_it_lay_idle():
     assert write(1) == [(1,), (None,)]
     catalog.drop_table("db.t")
     assert write(2) == [(2,)]
+
+
+@pytest.mark.parametrize("value", [[], [None], {}, {"a": None}, [{"a": None}]], ids=repr)
+@pytest.mark.parametrize("exists", [False, True])
+@pytest.mark.parametrize("version", [2, 3])
+def test_new_column_that_no_file_could_hold_is_refused_at_once(catalog, version, exists, value):
+    sink = new_sink(catalog, version)
+    if exists:
+        sink.write("db.t", rows(id=[0]))
+    with pytest.raises(InvalidArgument, match=r"new column 's.*shows its type"):
+        sink.write("db.t", rows(id=[1], s=[value]))
+    sink.write("db.t", rows(id=[2]))
+    sink.checkpoint(0)
+    assert catalog.load_table("db.t").scan().to_arrow().column_names == ["id"]
+
+
+@pytest.mark.parametrize("version", [2, 3])
+def test_field_of_nulls_inside_a_list_waits_for_its_type(catalog, version):
+    sink = new_sink(catalog, version)
+    for value in ([{"a": None, "b": 1}], [], [{"a": 2, "b": 3}]):
+        sink.write("db.t", rows(s=[value]))
+    sink.checkpoint(0)
+    assert stored(catalog, "db.t", "s") == [([],), ([{"a": 2, "b": 3}],), ([{"a": None, "b": 1}],)]
+
+
+def test_empty_batch_of_changes_needs_no_key(catalog):
+    sink, inserts = new_sink(catalog), rows(id=[1], op=["insert"])
+    for data in (inserts, inserts.slice(0, 0)):
+        sink.write("db.t", data, kind_column="op")
+    sink.checkpoint(0)
+    assert stored(catalog, "db.t", "id") == [(1,)]

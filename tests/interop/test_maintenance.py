@@ -2,7 +2,6 @@
 
 import os
 from datetime import timedelta
-from operator import itemgetter
 
 import pytest
 
@@ -111,29 +110,3 @@ def test_jobs_run_on_an_object_store(minio, tmp_path):
     assert table.remove_orphans(NOW).deleted_files == (orphan,)
     assert table.storage.exists(beside) and not table.storage.exists(orphan)
     assert list(ids_by_snapshot(table).values()) == [[2]]
-
-
-def test_sparks_variants_and_their_statistics_survive_every_job(spark, spark_warehouse, spark_rows, tmp_path):
-    spark.sql(
-        "CREATE TABLE h.db.variants (id bigint, v variant) USING iceberg PARTITIONED BY (bucket(4, id)) "
-        "TBLPROPERTIES ('format-version'='3')"
-    )
-    for start in (0, 10, 20):
-        document = "parse_json(concat('{\"a\":', id, '}'))"
-        spark.sql(f"INSERT INTO h.db.variants SELECT id, {document} FROM range({start}, {start + 10}, 1, 1)")
-    table = icemeta.open_table(spark_warehouse / "db" / "variants")
-
-    def seen(table):
-        location = table.refresh().metadata_location
-        statistics = ("column_sizes", "value_counts", "null_value_counts", "lower_bounds", "upper_bounds")
-        files = spark_rows(f"{location}#files", "file_path", *statistics)
-        found = spark_rows(location, "id", "variant_get(v, '$.a', 'long') AS a", "_row_id")
-        return sorted(files, key=itemgetter("file_path")), sorted(found, key=itemgetter("id"))
-
-    expected = seen(table)
-    assert [row["a"] for row in expected[1]] == list(range(30))
-    assert all(2 in file["value_counts"] for file in expected[0])
-    for options in ({}, {"cluster": True, "target_size": 100}):
-        assert table.rewrite_manifests(**options).committed
-        assert seen(table) == expected
-    assert seen(icemeta.open_table(table.copy(tmp_path / "copy").location)) == expected

@@ -14,6 +14,7 @@ from icemeta.commit.scopes import Scope
 from icemeta.commit.snapshots import Content, SnapshotOperation, Target
 from icemeta.errors import InvalidArgument, Unsupported, ValidationFailed
 from icemeta.manifests import EntryStatus, ManifestContent, ManifestEntry, ManifestFile, ManifestLayout, pack_bins
+from icemeta.scan.deletes import partition_key
 from icemeta.spec import Snapshot, TableMetadata
 
 if TYPE_CHECKING:
@@ -50,7 +51,7 @@ class RewritePolicy:
         return self.target_size or target_size(metadata)
 
     def groups(self, metadata: TableMetadata, manifests: Iterable[ManifestFile]) -> list[list[ManifestFile]]:
-        if self.spec_id is not None and all(spec.spec_id != self.spec_id for spec in metadata.partition_specs):
+        if self.spec_id is not None and not metadata.has_spec(self.spec_id):
             raise InvalidArgument(f"The table has no partition spec {self.spec_id}")
         groups: dict[Hashable, list[ManifestFile]] = {}
         for manifest in filter(self._selects, manifests):
@@ -204,6 +205,12 @@ class ReplaceManifests(_SwapManifests):
         for manifest, entries in read_uncommitted(attempt, unassigned):
             if any(entry.status != EntryStatus.EXISTING for entry in entries):
                 raise ValidationFailed(f"{manifest.manifest_path} may hold only EXISTING entries")
+            # Listed at the new snapshot's number, such an entry could no longer be read as having 0.
+            if swap.format_version > 1 and any(entry.sequence_number is None for entry in entries):
+                raise ValidationFailed(
+                    f"{manifest.manifest_path} has entries without a sequence number, which format version "
+                    f"{swap.format_version} needs. If the table was upgraded meanwhile, refresh and write it again."
+                )
             balance.subtract(map(_facts, entries))
             swap.new.append(manifest)
         for (path, *_), surplus in balance.items():
@@ -216,7 +223,6 @@ class ReplaceManifests(_SwapManifests):
 
 
 def _facts(entry: ManifestEntry) -> tuple[Hashable, ...]:
-    from icemeta.scan.deletes import partition_key
 
     file = entry.data_file
     return (

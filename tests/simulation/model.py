@@ -92,7 +92,11 @@ class Model:
         self.versions.append(metadata)
         require(not intent.refused, f"{intent.name} landed after its writer was told that it never would")
         new = [each for each in metadata.snapshots if before.snapshot_by_id(each.snapshot_id) is None]
-        require(not (new and intent.landed), f"{intent.name} landed twice")
+        if new and intent.landed:
+            # A conflict is believed if nothing in the table descends from the commit that it denied.
+            history = {each for snapshot in before.snapshots for each in self.ancestors(snapshot.snapshot_id)}
+            traceless = history.isdisjoint(snapshot.snapshot_id for snapshot in new)
+            require(intent.falsely_refused and traceless, f"{intent.name} landed twice")
         intent.landed += 1
 
         heads = heads_of(before)

@@ -1,5 +1,6 @@
 """Meetings of writers that once lost, duplicated or revived rows, each in its shortest form."""
 
+from dataclasses import replace
 from datetime import timedelta
 
 import pyarrow as pa
@@ -8,7 +9,8 @@ import pytest
 from icemeta import CommitConflict, CommitUnknown, ValidationFailed
 from icemeta.data.deletes import write_equality_deletes
 from icemeta.data.writer import write_data_files
-from tests.support.tables import after, another_handle, fails, new_table, scripted
+from icemeta.manifests import EntryStatus, ManifestLayout, write_manifests
+from tests.support.tables import after, all_entries, another_handle, fails, new_table, scripted
 
 VERSIONS = pytest.mark.parametrize("version", [1, 2, 3])
 
@@ -137,3 +139,15 @@ def test_a_snapshot_whose_files_the_branch_has_is_not_published():
     table.append_files(files)
     with pytest.raises(ValidationFailed, match="the branch has its file"):
         table.cherry_pick(staged)
+
+
+def test_a_ready_made_v1_manifest_is_not_swapped_into_a_table_that_was_upgraded_meanwhile():
+    table = new_table(1)
+    table.append(rows(1))
+    entries = [replace(entry, status=EntryStatus.EXISTING) for entry in all_entries(table)]
+    (new,) = write_manifests(entries, ManifestLayout.for_table(table.metadata, 0), 1 << 20)
+    path = f"{table.location()}/metadata/ready.avro"
+    table.storage.write(path, new.data)
+    another_handle(table).upgrade_format_version(2)
+    with pytest.raises(ValidationFailed, match="without a sequence number"):
+        table.rewrite_manifests(remove=table.manifests(), add=[new.listed(path, None)])

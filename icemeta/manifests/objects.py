@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from icemeta.avro.vectors import Ints
+from icemeta.manifests.avro_schemas import BOUND_MAPS, COUNT_MAPS
 from icemeta.manifests.building import build_all
 from icemeta.manifests.entries import DataFile, EntryStatus, FileContent, ManifestEntry
 from icemeta.manifests.layout import ManifestLayout
@@ -17,7 +18,7 @@ from icemeta.spec import StructType
 from icemeta.spec.arrow import to_internal_list
 from icemeta.spec.arrow.buffers import stored
 
-_STATISTICS = ("column_sizes", "value_counts", "null_value_counts", "nan_value_counts", "lower_bounds", "upper_bounds")
+_STATISTICS = (*COUNT_MAPS, *BOUND_MAPS)
 _FILE_FIELDS = tuple(field.name for field in fields(DataFile) if field.name not in ("partition", "spec_id"))
 
 
@@ -31,14 +32,19 @@ def entry_column_names(layout: ManifestLayout, stats: bool) -> list[str]:
 
 def entries_from_columns(table: pa.Table, layout: ManifestLayout) -> list[ManifestEntry]:
     """`table` has the columns of `entry_column_names`, with inheritance applied."""
+    return build_all(ManifestEntry, len(table), entry_fields(table, layout))
+
+
+def entry_fields(table: pa.Table, layout: ManifestLayout) -> dict[str, list[Any]]:
+    """For each field of `ManifestEntry`, its values."""
     values = {name: _values(table, name) for name in _FILE_FIELDS}
     values["content"] = map(tuple(FileContent).__getitem__, values["content"])
     values["spec_id"] = repeat(layout.spec.spec_id)
     partitions, places = distinct_partitions(table, layout.partition_type)
     values["partition"] = map(partitions.__getitem__, places.tolist())
-    header = {name: _values(table, name) for name in ENTRY_HEADER}
-    header["status"] = map(tuple(EntryStatus).__getitem__, header["status"])
-    return build_all(ManifestEntry, len(table), {**header, "data_file": build_all(DataFile, len(table), values)})
+    header = {name: list(_values(table, name)) for name in ENTRY_HEADER}
+    header["status"] = list(map(tuple(EntryStatus).__getitem__, header["status"]))
+    return {**header, "data_file": build_all(DataFile, len(table), values)}
 
 
 def distinct_partitions(table: pa.Table, kind: StructType) -> tuple[list[tuple[Any, ...]], Ints]:
@@ -64,7 +70,7 @@ def _numbered(array: pa.Array) -> tuple[Ints, int]:
 
 def _values(table: pa.Table, name: str) -> Iterable[Any]:
     if name not in table.column_names or table[name].null_count == len(table):
-        return repeat(None)
+        return repeat(None, len(table))
     array = table[name].combine_chunks()
     if name == "file_format":
         encoded = array.dictionary_encode()

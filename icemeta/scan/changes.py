@@ -91,10 +91,12 @@ def plan_appends(
         metadata, storage, writers, wanted, where=where, statuses=[EntryStatus.ADDED], executor=executor
     ):
         ids = [writers[manifest] for manifest in found.manifests]
-        tasks = Batch(found, [()] * len(found.entries)).tasks()
-        for task, entry, index in zip(tasks, found.entries, found.manifest_index.tolist(), strict=True):
-            if entry.snapshot_id in ids[index]:
-                added[entry.snapshot_id].append(task)
+        tasks = Batch(found, [()] * len(found.positions)).tasks()
+        for task, added_by, index in zip(
+            tasks, found.fields["snapshot_id"], found.manifest_index.tolist(), strict=True
+        ):
+            if added_by in ids[index]:
+                added[added_by].append(task)
     for snapshot in lineage:
         if added[snapshot.snapshot_id] and snapshot.operation != "append":
             raise InvalidArgument(

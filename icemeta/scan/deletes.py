@@ -80,7 +80,9 @@ class DeleteIndex:
         for entry in entries:
             file = entry.data_file
             if file.content == FileContent.EQUALITY_DELETES:
-                equalities[None if self._spec_id(file) in unpartitioned else self._partition(file)].append(entry)
+                equalities[None if file.spec_id_in(self._metadata) in unpartitioned else self._partition(file)].append(
+                    entry
+                )
             elif (path := referenced_path(file)) is not None:
                 (self._vectors if file.is_deletion_vector else self._by_path)[path].append(entry)
             elif file.is_deletion_vector:
@@ -137,8 +139,5 @@ class DeleteIndex:
                 found.append(file)
         return tuple(found)
 
-    def _spec_id(self, file: DataFile) -> int:
-        return self._metadata.default_spec_id if file.spec_id is None else file.spec_id
-
     def _partition(self, file: DataFile) -> Hashable:
-        return partition_key(self._spec_id(file), file.partition)
+        return partition_key(file.spec_id_in(self._metadata), file.partition)

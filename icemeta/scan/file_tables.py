@@ -12,8 +12,10 @@ from icemeta.expressions import Bound
 from icemeta.expressions.ranges import has_order
 from icemeta.expressions.rows import comparable
 from icemeta.manifests import DataFile, EntryStatus, FileContent, ManifestFile
+from icemeta.manifests.avro_schemas import BOUND_MAPS, COUNT_MAPS
+from icemeta.manifests.entries import LIVE
 from icemeta.scan.pruning import partition_column, widest_type
-from icemeta.scan.search import LIVE, search
+from icemeta.scan.search import search
 from icemeta.scan.selection import Selected, Wanted
 from icemeta.scan.tables import TIME
 from icemeta.spec import NestedField, PrimitiveType, Schema, StructType, TableMetadata, VoidTransform
@@ -39,8 +41,8 @@ _FILE = {
     "content_size_in_bytes": _LONG,
 }
 _MAPS = {
-    **dict.fromkeys(("column_sizes", "value_counts", "null_value_counts", "nan_value_counts"), pa.map_(_INT, _LONG)),
-    **dict.fromkeys(("lower_bounds", "upper_bounds"), pa.map_(_INT, pa.binary())),
+    **dict.fromkeys(COUNT_MAPS, pa.map_(_INT, _LONG)),
+    **dict.fromkeys(BOUND_MAPS, pa.map_(_INT, pa.binary())),
 }
 _FOR_PARTITIONS = ("content", "record_count", "file_size_in_bytes", "snapshot_id")
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
 
-from icemeta.avro.container import read_container
+from icemeta.avro.container import MAGIC, read_container
 from icemeta.errors import FormatError, Unsupported
 from icemeta.manifests import ManifestFile, ManifestList, ManifestSource
 from icemeta.spec import Snapshot
@@ -50,7 +50,7 @@ def written_by(snapshot: Snapshot, manifests: Iterable[ManifestFile]) -> list[Ma
 def open_list(data: bytes, snapshot: Snapshot) -> ManifestList:
     """A list that is cut after its header still decodes, and the next commit would make the loss final."""
     location = str(snapshot.manifest_list)
-    if snapshot.key_id is not None and not data.startswith(b"Obj\x01"):
+    if snapshot.key_id is not None and not data.startswith(MAGIC):
         raise Unsupported(f"{location} is encrypted, and icemeta does not support encryption")
     listed = _recent_list(data, location) if len(data) <= _LARGEST_KEPT_LIST else ManifestList(data, location)
     total = snapshot.summary.get("total-data-files", "0")

@@ -27,14 +27,14 @@ class Batch(NamedTuple):
     deletes: list[tuple[DataFile, ...]]
 
     def tasks(self) -> list[FileScanTask]:
-        entries = self.selected.entries
+        fields = self.selected.fields
         columns = {
-            "file": map(attrgetter("data_file"), entries),
+            "file": fields["data_file"],
             "residual": self.selected.residuals,
             "deletes": self.deletes,
-            **{name: map(attrgetter(name), entries) for name in ("sequence_number", "file_sequence_number")},
+            **{name: fields[name] for name in ("sequence_number", "file_sequence_number")},
         }
-        return build_all(FileScanTask, len(entries), columns)
+        return build_all(FileScanTask, len(self.deletes), columns)
 
 
 def plan_files(

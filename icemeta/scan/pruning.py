@@ -14,11 +14,12 @@ import pyarrow as pa
 
 from icemeta.expressions.binding import promoted
 from icemeta.expressions.projection import project_inclusive, project_strict
-from icemeta.expressions.ranges import Ranges, from_statistics, from_summaries, is_floating
+from icemeta.expressions.ranges import Ranges, from_statistics, from_summaries
 from icemeta.expressions.rows import Mask, passes
 from icemeta.expressions.tree import AlwaysFalse, AlwaysTrue, Bound, BoundPredicate, fold, predicates
 from icemeta.manifests import DataFile, ManifestFile
 from icemeta.spec import IcebergType, StructType, TableMetadata, can_promote
+from icemeta.spec.primitives import is_floating
 
 T = TypeVar("T")
 

@@ -14,9 +14,10 @@ import pyarrow as pa
 from icemeta.errors import FormatError, InvalidArgument
 from icemeta.expressions import AlwaysTrue, Bound, BoundPredicate, Op, all_of
 from icemeta.expressions.binding import membership
-from icemeta.expressions.ranges import has_order, is_floating
+from icemeta.expressions.ranges import has_order
 from icemeta.manifests import DataFile, EntryStatus, ManifestContent, ManifestEntry, ManifestFile, ManifestLayout
 from icemeta.manifests.columns import batches
+from icemeta.manifests.entries import LIVE
 from icemeta.manifests.packing import pack_stream
 from icemeta.runtime import CORES, Progress, run_tasks
 from icemeta.scan.deletes import partition_key
@@ -25,9 +26,8 @@ from icemeta.scan.report import Counts, ScanReport
 from icemeta.scan.selection import Selected, Selection, Wanted, select
 from icemeta.spec import StructType, TableMetadata
 from icemeta.spec.arrow import from_internal_list
+from icemeta.spec.primitives import is_floating
 from icemeta.storage import Storage
-
-LIVE = frozenset({EntryStatus.ADDED, EntryStatus.EXISTING})
 
 # Only inflating runs wholly outside the interpreter's lock, so more threads would add memory and little speed.
 _THREADS = min(CORES, 4)
@@ -116,7 +116,7 @@ def search(
             counts_for(manifest).manifests_without_live_files += 1
     to_read: list[ManifestFile] = []
     for spec_id, group in by_spec.items():
-        if all(spec.spec_id != spec_id for spec in metadata.partition_specs):
+        if not metadata.has_spec(spec_id):
             raise FormatError(f"{group[0].manifest_path} uses partition spec {spec_id}, which the table does not have")
         keep = pruner_for(spec_id).manifests_may_match(group)
         if partitions is not None:
@@ -185,7 +185,7 @@ def judge_files(metadata: TableMetadata, files: Sequence[DataFile], where: Bound
     may, whole = np.zeros(len(files), bool), np.zeros(len(files), bool)
     by_spec: dict[int, list[int]] = defaultdict(list)
     for index, file in enumerate(files):
-        by_spec[metadata.default_spec_id if file.spec_id is None else file.spec_id].append(index)
+        by_spec[file.spec_id_in(metadata)].append(index)
     for spec_id, indexes in by_spec.items():
         group, pruner = [files[index] for index in indexes], Pruner(metadata, spec_id, where)
         columns = {"record_count": pa.array([file.record_count for file in group], pa.int64())}

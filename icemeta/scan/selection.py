@@ -1,8 +1,8 @@
 """Choosing entries from one batch of manifests: the unit of work that threads and executors get."""
 
 from collections.abc import Callable, Hashable, Sequence
-from dataclasses import dataclass, field, replace
-from functools import cache, partial
+from dataclasses import dataclass, field
+from functools import cache, cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -12,9 +12,18 @@ from numpy.typing import NDArray
 
 from icemeta.expressions import Bound
 from icemeta.expressions.rows import Mask, to_mask
-from icemeta.manifests import EntryStatus, ManifestContent, ManifestEntry, ManifestFile, ManifestLayout, ManifestSource
+from icemeta.manifests import (
+    DataFile,
+    EntryStatus,
+    ManifestContent,
+    ManifestEntry,
+    ManifestFile,
+    ManifestLayout,
+    ManifestSource,
+)
+from icemeta.manifests.building import build_all, replace_all
 from icemeta.manifests.columns import LocatedEntries
-from icemeta.manifests.objects import distinct_partitions
+from icemeta.manifests.objects import distinct_partitions, entry_column_names, entry_fields
 from icemeta.manifests.reading import open_manifest, read_manifest
 from icemeta.scan.cache import COLUMN_CACHE
 from icemeta.scan.deletes import partition_key
@@ -41,7 +50,7 @@ class Wanted:
     columns: tuple[str, ...] = ()
 
 
-@dataclass(slots=True)
+@dataclass
 class Selected:
     """The chosen entries of `manifests`. What was not wanted is empty."""
 
@@ -49,10 +58,15 @@ class Selected:
     counts: Counts
     manifest_index: Rows = field(default_factory=lambda: np.empty(0, np.intp))
     positions: Rows = field(default_factory=lambda: np.empty(0, np.intp))
-    entries: list[ManifestEntry] = field(default_factory=list)
+    fields: dict[str, list[Any]] = field(default_factory=dict)
+    """For each field of `ManifestEntry`, its values. A plan without deletes needs no object for an entry."""
     whole: list[bool] = field(default_factory=list)
     residuals: list[Bound] = field(default_factory=list)
     columns: pa.Table | None = None
+
+    @cached_property
+    def entries(self) -> list[ManifestEntry]:
+        return build_all(ManifestEntry, len(self.positions), self.fields) if self.fields else []
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -87,16 +101,15 @@ def select(task: Selection) -> Selected:
     if wanted.entries or wanted.columns:
         located, places = batch.locate(result.manifest_index, result.positions)
         if wanted.entries:
-            result.entries = located.entries(places, stats=wanted.stats)
+            names = entry_column_names(task.layout, wanted.stats)
+            result.fields = entry_fields(located.columns(names, places), task.layout)
         if wanted.columns:
             own = {partition_column(field.field_id) for field in task.layout.partition_type.fields}
             present = [name for name in wanted.columns if name in own or not name.startswith("partition.")]
             result.columns = located.columns(present, places)
     if wanted.entries and (stored := batch.untyped_partitions) is not None:
-        result.entries = [
-            replace(entry, data_file=replace(entry.data_file, partition=stored[row]))
-            for entry, row in zip(result.entries, rows.tolist(), strict=True)
-        ]
+        partitions = [stored[row] for row in rows.tolist()]
+        result.fields["data_file"] = replace_all(DataFile, result.fields["data_file"], partition=partitions)
     return result
 
 

@@ -5,7 +5,7 @@ from difflib import get_close_matches
 
 from icemeta.errors import InvalidArgument
 from icemeta.expressions.literals import neighbours
-from icemeta.spec import Schema, Snapshot, TableMetadata, TimestamptzType
+from icemeta.spec import MAIN_BRANCH, Schema, Snapshot, TableMetadata, TimestamptzType
 
 Moment = int | datetime | str
 """Milliseconds since 1970, a datetime or ISO 8601 text. Without a time zone it is UTC."""
@@ -25,7 +25,7 @@ def choose_snapshot(
         snapshot = metadata.snapshot_by_id(snapshot_id)
         if snapshot is None:
             raise InvalidArgument(f"The table has no snapshot {snapshot_id!r}. It may have expired.")
-    elif ref is None or ref == "main":
+    elif ref is None or ref == MAIN_BRANCH:
         return metadata.current_snapshot(), metadata.schema()
     else:
         snapshot = metadata.snapshot_by_ref(ref)
@@ -33,7 +33,7 @@ def choose_snapshot(
             close = get_close_matches(str(ref), list(metadata.refs), n=1)
             hint = f" Did you mean {close[0]!r}?" if close else ""
             raise InvalidArgument(f"The table has no branch or tag {ref!r}.{hint}")
-        if metadata.refs[ref].type == "branch":
+        if metadata.refs[ref].is_branch:
             return snapshot, metadata.schema()
     own = (schema for schema in metadata.schemas if schema.schema_id == snapshot.schema_id)
     return snapshot, next(own, metadata.schema())

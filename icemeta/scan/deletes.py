@@ -112,7 +112,11 @@ class DeleteIndex:
         """The deletes of each data file. Statistics come from `columns` if given, or else from the entries."""
         if not self:
             return [()] * len(entries)
-        partitions = [self._partition(entry.data_file) for entry in entries]
+        files = [entry.data_file for entry in entries]
+        # Files that were read together share one tuple for each partition, so few keys need be made.
+        shared = [(file.spec_id, id(file.partition)) for file in files]
+        keys = {which: self._partition(file) for which, file in dict(zip(shared, files, strict=True)).items()}
+        partitions = list(map(keys.__getitem__, shared))
         found = list(map(self._position_deletes, entries, partitions))
         if self._equalities is None:
             return found

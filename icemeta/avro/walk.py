@@ -13,6 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from icemeta.avro.schema import Node
+from icemeta.avro.varint import decode_long
 from icemeta.avro.vectors import PADDING, Ints, Mask, words_of
 
 MAX_ITEMS = 100_000
@@ -20,7 +21,8 @@ MAX_ITEMS = 100_000
 
 _HIGH_BITS = np.uint64(0x8080808080808080)
 _FEW_VARINTS = 4
-_GUESSED_ITEMS = len(PADDING) // 2
+_FEW_CURSORS = 12
+_GUESSED_ITEMS = len(PADDING) // 3
 _STEPS_UNCHECKED = 32
 # For each byte, the places of its set bits from the lowest, eight to a row.
 _SET_BITS = np.argsort(
@@ -210,22 +212,40 @@ class Walker:
             rows, cursors, counts, done = rows[more], cursors[more], counts[more], fewest
 
     def _skip_repeated(self, item: Node, positions: Ints, times: int) -> Ints:
-        if [child.kind for child in item.children] == ["int", "bytes"] and item.kind == "record":
-            while times > 1 and (ends := self._skip_short_bounds(positions, min(times, _GUESSED_ITEMS))) is not None:
-                positions, times = ends, times - min(times, _GUESSED_ITEMS)
-        for _ in range(times):
-            positions = self.skip(item, positions)
+        """Maps of bounds are most of an entry and have an item for each column, so they get two shortcuts."""
+        is_bound = item.kind == "record" and [child.kind for child in item.children] == ["int", "bytes"]
+        if is_bound and len(positions) <= _FEW_CURSORS:
+            return np.array([self._skip_bounds_alone(position, times) for position in positions.tolist()], np.int64)
+        for done in range(0, times, _GUESSED_ITEMS):
+            steps = min(_GUESSED_ITEMS, times - done)
+            if is_bound and steps > 1 and (ends := self._skip_short_bounds(positions, steps)) is not None:
+                positions = ends
+                continue
+            for _ in range(steps):
+                positions = self.skip(item, positions)
         return positions
 
+    def _skip_bounds_alone(self, position: int, times: int) -> int:
+        try:
+            for _ in range(times):
+                size, position = decode_long(self.buffer, decode_long(self.buffer, position)[1])
+                position += size
+                if size < 0 or position > self.end:
+                    return self._lost
+        except IndexError:
+            return self._lost
+        return position
+
     def _skip_short_bounds(self, positions: Ints, times: int) -> Ints | None:
-        """Step over pairs of a key and bytes, guessing that key and length take a byte each. None if one did not."""
-        keys, sizes = np.empty((2, times, len(positions)), np.uint8)
+        """Guess that each length takes one byte, and each key as many as the first does. None if one did not."""
+        width = 2 if self.peek(positions[:1])[0] < 0x80 else 3
+        seen = np.empty((width, times, len(positions)), np.uint8)
         cursors = positions.copy()
         for step in range(times):
-            # The two bytes of each earlier pair are not added to the cursors: the buffer is shifted instead.
-            self.octets[2 * step :].take(cursors, mode="clip", out=keys[step])
-            self.octets[2 * step + 1 :].take(cursors, mode="clip", out=sizes[step])
-            cursors += sizes[step] >> 1
-        if keys.max() > 0x7F or np.bitwise_or.reduce(sizes, axis=None) & 0x81:
+            # The keys and lengths so far are not added to the cursors: the buffer is shifted instead.
+            for byte in range(width):
+                self.octets[width * step + byte :].take(cursors, mode="clip", out=seen[byte, step])
+            cursors += seen[-1, step] >> 1
+        if seen[:-2].min(initial=0x80) < 0x80 or seen[-2].max() > 0x7F or np.bitwise_or.reduce(seen[-1], None) & 0x81:
             return None
-        return cursors + 2 * times
+        return cursors + width * times

@@ -1,7 +1,9 @@
 from itertools import accumulate
+from random import Random
 
 import numpy as np
 import orjson
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -9,7 +11,7 @@ from icemeta.avro.locate import locate
 from icemeta.avro.records import encode_records
 from icemeta.avro.schema import parse_schema
 from icemeta.avro.varint import encode_long
-from icemeta.avro.vectors import PADDING, encode_longs, join, longs, spans
+from icemeta.avro.vectors import PADDING, join, longs, spans
 from icemeta.avro.walk import Walker
 
 
@@ -75,7 +77,7 @@ def test_an_array_in_several_blocks_is_left_to_fastavro():
 def test_vectors_of_varints_equal_the_scalar_ones(values):
     encoded = [encode_long(value) for value in values]
     array = np.array(values)
-    assert encode_longs(array).to_pylist() == encoded
+    assert join(PADDING, [longs(array)], len(array)).to_pylist() == encoded
     assert join(PADDING, [longs(array, array % 3 > 0)], len(values)).to_pylist() == [
         b"\2" + varint if value % 3 else b"\0" for value, varint in zip(values, encoded, strict=True)
     ]
@@ -91,13 +93,15 @@ def test_spans_of_every_small_size_are_copied_exactly():
     assert join(data + PADDING, [pieces, pieces], 30).to_pylist() == [data[3:end] * 2 for end in range(3, 33)]
 
 
-@given(
-    st.lists(
-        st.lists(st.tuples(st.integers(0, 66), st.integers(0, 66)), min_size=15, max_size=40), min_size=2, max_size=3
-    )
-)
-def test_long_maps_are_stepped_over_whether_or_not_keys_and_lengths_fit_one_byte(maps):
-    records = [EMPTY | {"bounds": [{"key": key, "value": b"\xff" * size} for key, size in each]} for each in maps]
-    encoded = [encode_records(SCHEMA, [record]) for record in records]
-    marks = located(b"".join(encoded), [len(records)], [sum(map(len, encoded))])
+@pytest.mark.parametrize("count", [2, 40])
+@pytest.mark.parametrize(("columns", "longest"), [(20, 16), (20, 70), (300, 16), (300, 64)])
+def test_long_maps_are_stepped_over_whether_or_not_keys_and_lengths_fit_one_byte(count, columns, longest):
+    rng = Random(count)
+
+    def bounds():
+        keys = [key for key in range(columns) if rng.random() < 0.98]
+        return [{"key": key, "value": b"\xff" * rng.randint(0, longest)} for key in keys]
+
+    encoded = [encode_records(SCHEMA, [EMPTY | {"bounds": bounds()}]) for _ in range(count)]
+    marks = located(b"".join(encoded), [count], [sum(map(len, encoded))])
     assert marks[-1].tolist() == list(accumulate(map(len, encoded)))

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, TypedDict, Unpack
 
 from icemeta.expressions import Expression, bind
 from icemeta.manifests import EntryStatus, ManifestContent
+from icemeta.manifests.entries import LIVE
 from icemeta.scan.listing import snapshot_manifests
 from icemeta.scan.travel import Moment, choose_snapshot
 from icemeta.spec import TableMetadata
@@ -96,7 +97,7 @@ class Inspect:
         self,
         snapshot_id: int | None,
         contents: Collection[ManifestContent],
-        statuses: Collection[EntryStatus] = (EntryStatus.ADDED, EntryStatus.EXISTING),
+        statuses: Collection[EntryStatus] = LIVE,
         *,
         where: str | Expression | None = None,
         ref: str | None = None,

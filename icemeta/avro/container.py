@@ -19,7 +19,7 @@ from icemeta.errors import FormatError, LimitExceeded
 MAX_FILE_BYTES = 1 << 30
 """The most that one file's blocks may inflate to. A manifest of the usual 8 MiB inflates to about 25 MiB."""
 
-_MAGIC = b"Obj\x01"
+MAGIC = b"Obj\x01"
 _SYNC_BYTES, _NONCE_BYTES = 16, 8
 _TAG_PREFIX = b"icemeta.sync.v1"
 _last_header: tuple[bytes, dict[str, bytes]] = (b"", {})
@@ -63,7 +63,7 @@ class Container:
 
 def read_container(data: bytes, name: str) -> Container:
     """Split a file into its header and blocks. `name` is the file, for errors."""
-    if not data.startswith(_MAGIC):
+    if not data.startswith(MAGIC):
         raise FormatError(f"{name}: not an Avro file" + ("" if data else ": it is empty"))
     try:
         metadata, position = _read_metadata(data)
@@ -90,7 +90,7 @@ def write_container(
     schema_json: bytes, codec: str, metadata: Mapping[str, bytes], blocks: Sequence[Block], nonce: bytes | None = None
 ) -> bytes:
     header = {"avro.schema": schema_json, "avro.codec": codec.encode(), **metadata}
-    parts: list[bytes | memoryview] = [_MAGIC, encode_long(len(header))]
+    parts: list[bytes | memoryview] = [MAGIC, encode_long(len(header))]
     for key, value in header.items():
         key_bytes = key.encode()
         parts += (encode_long(len(key_bytes)), key_bytes, encode_long(len(value)), value)
@@ -126,7 +126,7 @@ def _read_metadata(data: bytes) -> tuple[dict[str, bytes], int]:
 
 def _parse_metadata(data: bytes) -> tuple[dict[str, bytes], int]:
     metadata: dict[str, bytes] = {}
-    count, position = decode_long(data, len(_MAGIC))
+    count, position = decode_long(data, len(MAGIC))
     while count:
         if count < 0:  # the form in which the items' size in bytes follows their count
             _, position = decode_long(data, position)

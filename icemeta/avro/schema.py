@@ -85,7 +85,7 @@ def _parse(schema_json: bytes) -> Node:
         match kind:
             case "record":
                 children = tuple(build(field["type"], namespace, depth + 1) for field in schema["fields"])
-                fields = tuple((str(field["name"]), _field_id(field)) for field in schema["fields"])
+                fields = tuple((str(field["name"]), field_id_of(field)) for field in schema["fields"])
                 if len(dict(fields)) < len(fields):
                     raise ValueError(f"record {schema['name']} has two fields of one name")
                 if any(child.takes_no_bytes and next(empty) > MAX_EMPTY_FIELDS for child in children):
@@ -107,6 +107,6 @@ def _parse(schema_json: bytes) -> Node:
     return build(orjson.loads(schema_json), "", 0)
 
 
-def _field_id(field: dict[str, Any]) -> int | None:
+def field_id_of(field: dict[str, Any]) -> int | None:
     field_id = field.get("field-id")
     return None if field_id is None else int(field_id)

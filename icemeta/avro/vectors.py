@@ -81,11 +81,6 @@ def join(buffer: bytes, columns: Sequence[Pieces], rows: int, valid: Mask | None
     return pa.Array.from_buffers(pa.binary(), rows, [_bitmap(valid), pa.py_buffer(boundaries), data])
 
 
-def encode_longs(values: Ints) -> pa.Array:
-    """A binary array of each value's varint."""
-    return join(PADDING, [longs(np.asarray(values, np.int64))], len(values))
-
-
 def to_arrow(values: NDArray[Any], valid: Mask | None = None) -> pa.Array:
     """Numbers without a copy. Unlike `pyarrow.array`, this never imports pandas."""
     data = pa.py_buffer(np.ascontiguousarray(values))

@@ -29,6 +29,7 @@ from icemeta.errors import (
 )
 from icemeta.runtime import Runtime
 from icemeta.spec import TableMetadata, parse_metadata, serialize_metadata
+from icemeta.spec.properties import METADATA_COMPRESSION, WRITE_METADATA_PATH
 from icemeta.storage import Storage, join, real_location, split
 
 log = logging.getLogger(__name__)
@@ -133,9 +134,9 @@ class FolderTables(Committer):
         moved = base is None or metadata.location != base.metadata.location
         if moved and real_location(metadata.location) != real_location(folder):
             raise InvalidUpdate(f"The table at {folder} is its folder, so its location cannot be {metadata.location}")
-        if "write.metadata.path" in metadata.properties:
+        if WRITE_METADATA_PATH in metadata.properties:
             raise InvalidUpdate(
-                f"The table at {folder} is found by its metadata folder: write.metadata.path is refused"
+                f"The table at {folder} is found by its metadata folder: {WRITE_METADATA_PATH} is refused"
             )
         wants_gzip(metadata)
 
@@ -252,7 +253,7 @@ def _descends(head: LoadedTable | None, ours: Head, base: LoadedTable | None, me
 
 def _compressed_after(base: LoadedTable | None) -> bool:
     """The base decides, not the new metadata: all who race for a version must race for the same file name."""
-    return base is not None and base.metadata.properties.get("write.metadata.compression-codec", "").lower() == "gzip"
+    return base is not None and base.metadata.properties.get(METADATA_COMPRESSION, "").lower() == "gzip"
 
 
 def _version_of(location: str) -> int:

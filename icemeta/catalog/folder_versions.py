@@ -14,6 +14,8 @@ from icemeta.catalog.metadata_files import SUFFIXES
 from icemeta.errors import CatalogError, FileMissing
 from icemeta.storage import Storage, is_local, join
 
+HINT_NAME = "version-hint.text"
+
 _ENDINGS = "|".join(map(re.escape, SUFFIXES))
 _NUMBERED = re.compile(rf"v(0|[1-9][0-9]{{0,17}})(?:{_ENDINGS})")
 # Other catalogs count from 00000. Java's temporary file for a Hadoop table is a bare UUID, which can start alike.
@@ -37,7 +39,7 @@ class VersionFolder:
         self._storage = storage
         self.table_folder = table_folder
         self.folder = join(table_folder, "metadata")
-        self._hint_location = join(self.folder, "version-hint.text")
+        self._hint_location = join(self.folder, HINT_NAME)
         self._last_seen = 0
         self._is_long = False
         self.may_have_gaps = False

@@ -7,7 +7,7 @@ from collections.abc import Hashable
 from icemeta.catalog.protocol import LoadedTable
 from icemeta.errors import InvalidUpdate
 from icemeta.spec import TableMetadata
-from icemeta.spec.properties import bool_property
+from icemeta.spec import properties as props
 from icemeta.storage import real_location, split
 
 PLAIN_SUFFIX = ".metadata.json"
@@ -43,15 +43,17 @@ class VersionCache:
 
 
 def wants_gzip(metadata: TableMetadata) -> bool:
-    codec = metadata.properties.get("write.metadata.compression-codec", "none")
+    codec = metadata.properties.get(props.METADATA_COMPRESSION, props.METADATA_COMPRESSION_DEFAULT)
     if codec.lower() not in ("none", "gzip"):
-        raise InvalidUpdate(f"write.metadata.compression-codec must be none or gzip, not {codec!r}")
+        raise InvalidUpdate(f"{props.METADATA_COMPRESSION} must be none or gzip, not {codec!r}")
     return codec.lower() == "gzip"
 
 
 def deletes_old_versions(metadata: TableMetadata) -> bool:
     try:
-        return bool_property(metadata.properties, "write.metadata.delete-after-commit.enabled", False)
+        return props.bool_property(
+            metadata.properties, props.METADATA_DELETE_AFTER_COMMIT, props.METADATA_DELETE_AFTER_COMMIT_DEFAULT
+        )
     except ValueError:
         return False
 

@@ -19,7 +19,8 @@ from typing import Any, ClassVar
 from icemeta.catalog.pointers import Access
 from icemeta.catalog.sql_uris import bad_postgres_uri, libpq_uri, sqlite_path
 from icemeta.errors import InvalidArgument, Unsupported, import_extra
-from icemeta.storage.settings import flag, seconds
+from icemeta.spec.properties import bool_property
+from icemeta.storage.settings import seconds
 
 Connection = Any
 
@@ -39,7 +40,7 @@ def open_database(uri: str, properties: Mapping[str, str]) -> "Database":
     if kind == "sqlite":
         path, options = sqlite_path(f"///{rest}" if match["jdbc"] else rest)
         timeout_s = seconds({**options, **properties}, "sql.timeout", _TIMEOUT_S)
-        return _Sqlite(path, timeout_s, flag(properties, "local.fsync", True))
+        return _Sqlite(path, timeout_s, bool_property(properties, "local.fsync", True))
     if kind in ("postgres", "postgresql"):
         return _Postgres(libpq_uri(rest), seconds(properties, "sql.timeout", _TIMEOUT_S))
     raise Unsupported(f"SQL catalogs run on SQLite and PostgreSQL, not on {kind}")

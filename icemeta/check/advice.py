@@ -25,5 +25,5 @@ def advise(table: TableMetadata, current: Sequence[ManifestFile], now_ms: int) -
         age = props.int_property(table.properties, props.MAX_SNAPSHOT_AGE_MS, props.MAX_SNAPSHOT_AGE_MS_DEFAULT)
         heads = {ref.snapshot_id for ref in table.refs.values()}
         old = sum(s.timestamp_ms < now_ms - age and s.snapshot_id not in heads for s in table.snapshots)
-        if old >= _WORTH_SAYING and props.bool_property(table.properties, props.GC_ENABLED, True):
+        if old >= _WORTH_SAYING and props.bool_property(table.properties, props.GC_ENABLED, props.GC_ENABLED_DEFAULT):
             yield f"expire would remove up to {old} snapshots, which are older than {age / 86_400_000:g} days."

@@ -42,9 +42,9 @@ def _report(target: Target, all_snapshots: bool, data_files: bool) -> CheckRepor
     except FormatError as error:
         return CheckReport((Rule.METADATA_READABLE.broken(str(error)),))
     current = table.current_snapshot()
-    files = current.summary.get("total-data-files", "") if current else ""
+    files = current.summary_count("total-data-files") if current else 0
     # fastavro holds the GIL, so only processes can share this work.
-    large = CORES > 1 and files.isdecimal() and float(files) >= _FILES_WORTH_PROCESSES
+    large = CORES > 1 and (files or 0) >= _FILES_WORTH_PROCESSES
     with (
         ProcessPoolExecutor(CORES, get_context("spawn")) if large else nullcontext() as pool,
         progress_bar() as progress,

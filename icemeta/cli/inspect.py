@@ -21,7 +21,10 @@ def describe(target: Target, as_json: bool) -> None:
     """Show a table's schema, partitioning, properties and totals."""
     table = target.open()
     metadata, snapshot = table.metadata, table.metadata.current_snapshot()
-    totals = {name: _summary_count(snapshot, key) for name, key in (_TOTALS | {"bytes": "total-files-size"}).items()}
+    totals = {
+        name: snapshot.summary_count(key) if snapshot else 0
+        for name, key in (_TOTALS | {"bytes": "total-files-size"}).items()
+    }
     if as_json:
         print_json(
             {
@@ -72,13 +75,6 @@ def print_properties(metadata: TableMetadata) -> None:
     print_rows(rows, [Column("key", "property"), Column("value", "value")])
 
 
-def _summary_count(snapshot: Snapshot | None, key: str) -> int | None:
-    if snapshot is None:
-        return 0
-    text = snapshot.summary.get(key, "")
-    return int(text) if text.isdecimal() and len(text) < 20 else None
-
-
 def _term(metadata: TableMetadata, field: Any) -> str:
     """A partition or sort field as `--partition-by` takes it."""
     column = metadata.schema().column_name(field.source_id) or f"<dropped column {field.source_id}>"
@@ -113,7 +109,7 @@ def snapshots(target: Target, as_json: bool) -> None:
             "timestamp_ms": snapshot.timestamp_ms,
             "operation": snapshot.operation,
             "refs": heads.get(snapshot.snapshot_id, []),
-            **{name: _summary_count(snapshot, key) for name, key in (_CHANGES | _TOTALS).items()},
+            **{name: snapshot.summary_count(key) for name, key in (_CHANGES | _TOTALS).items()},
             "manifest_list": snapshot.manifest_list,
             "summary": snapshot.summary,
         }

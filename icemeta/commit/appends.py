@@ -15,6 +15,7 @@ from icemeta.manifests import DataFile, FileContent
 from icemeta.spec import NameMapping, SetProperties, Snapshot, TableMetadata
 from icemeta.spec.properties import NAME_MAPPING
 from icemeta.storage import is_local, normalize_location, real_location
+from icemeta.storage.locations import S3_SCHEMES
 
 
 def require_data_files(files: Iterable[DataFile]) -> None:
@@ -92,4 +93,4 @@ def _spellings(path: str) -> set[str]:
     plain = {normalize_location(path), real_location(path)}
     if is_local(path):
         return {path, *(prefix + each for each in plain for prefix in ("", "file:", "file://"))}
-    return {path, *(re.sub("^s3://", f"{scheme}://", each) for each in plain for scheme in ("s3", "s3a", "s3n"))}
+    return {path, *(re.sub("^s3://", f"{scheme}://", each) for each in plain for scheme in S3_SCHEMES)}

@@ -10,12 +10,12 @@ from icemeta.commit.outcomes import starts_from_nothing
 from icemeta.commit.scopes import Named, Scope, of_content
 from icemeta.errors import InvalidArgument, ValidationFailed
 from icemeta.manifests import DataFile, EntryStatus, FileContent, ManifestContent, ManifestEntry, ManifestFile
+from icemeta.scan.deletes import DeleteIndex
 from icemeta.scan.listing import written_by, written_manifests
 from icemeta.spec import Snapshot
+from icemeta.spec.snapshots import OPERATIONS
 
 Isolation = Literal["serializable", "snapshot", "none"]
-
-_OPERATIONS = ("append", "overwrite", "delete", "replace")
 
 
 def check_isolation(level: str) -> None:
@@ -42,7 +42,7 @@ class Window:
         self, scope: Scope, content: ManifestContent, status: EntryStatus, operations: Collection[str]
     ) -> Iterator[ManifestEntry]:
         # A snapshot that does not say what it did may have done anything.
-        chosen = [each for each in self.snapshots if each.operation in operations or each.operation not in _OPERATIONS]
+        chosen = [each for each in self.snapshots if each.operation in operations or each.operation not in OPERATIONS]
         self._read_lists(chosen)
         manifests = [
             manifest
@@ -143,7 +143,6 @@ class NoDeletesFor:
                     raise _conflict(delete, "added the delete file", f"the scan task of {file.file_path} lacks")
 
     def _matches(self, window: Window, deletes: list[ManifestEntry]) -> Iterator[tuple[DataFile, ManifestEntry]]:
-        from icemeta.scan.deletes import DeleteIndex
 
         if not deletes:
             return

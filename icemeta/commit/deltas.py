@@ -177,7 +177,7 @@ def _live_targets(
 
 
 def _partition(file: DataFile, metadata: TableMetadata) -> Hashable:
-    return partition_key(metadata.default_spec_id if file.spec_id is None else file.spec_id, file.partition)
+    return partition_key(file.spec_id_in(metadata), file.partition)
 
 
 def _clashes(

@@ -12,6 +12,7 @@ from icemeta.commit.scopes import Named, Scope
 from icemeta.commit.snapshots import Target
 from icemeta.errors import InvalidArgument, ValidationFailed
 from icemeta.manifests import DataFile, FileContent
+from icemeta.scan.deletes import partition_key
 from icemeta.spec import Snapshot, TableMetadata
 
 if TYPE_CHECKING:
@@ -107,7 +108,6 @@ class ReplacePartitions(EditFiles):
 
 def partitions_of(metadata: TableMetadata, files: Sequence[DataFile]) -> Removal:
     from icemeta.commit.partitions import InPartitions
-    from icemeta.scan.deletes import partition_key
 
     spec_ids = {file.spec_id for file in files if file.spec_id is not None}
     if len(spec_ids) != 1:

@@ -16,6 +16,7 @@ from icemeta.commit.scopes import Named, Scope
 from icemeta.commit.snapshots import Target, move_branch
 from icemeta.errors import InvalidArgument, ValidationFailed
 from icemeta.manifests import DataFile, EntryStatus, FileContent
+from icemeta.scan.listing import written_by
 from icemeta.spec import RemoveSnapshotRef, SetSnapshotRef, Snapshot, SnapshotRef, TableMetadata, Update
 
 
@@ -203,6 +204,6 @@ def _refuse_repeat(source: Snapshot, ancestor: Snapshot) -> None:
 
 
 def _files_of(attempt: Attempt, snapshot: Snapshot, status: EntryStatus) -> list[DataFile]:
-    written = [each for each in attempt.manifests(snapshot) if each.added_snapshot_id in (snapshot.snapshot_id, None)]
+    written = written_by(snapshot, attempt.manifests(snapshot))
     hits = Scope(stats=True).search(attempt, written, [status])
     return [entry.data_file for found in hits for entry in found.entries if entry.snapshot_id == snapshot.snapshot_id]

@@ -8,12 +8,11 @@ from icemeta.commit.additions import identity
 from icemeta.commit.operation import Attempt
 from icemeta.commit.summary import Partition
 from icemeta.manifests import DataFile, EntryStatus, FileContent, ManifestContent, ManifestFile
+from icemeta.manifests.entries import LIVE
 
 if TYPE_CHECKING:
     from icemeta.expressions import Bound
     from icemeta.scan.search import Found
-
-LIVE = (EntryStatus.EXISTING, EntryStatus.ADDED)
 
 
 def of_content(manifests: Iterable[ManifestFile], content: ManifestContent) -> list[ManifestFile]:

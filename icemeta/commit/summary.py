@@ -7,7 +7,7 @@ from typing import Any
 
 from icemeta.manifests import DataFile, FileContent
 from icemeta.scan.deletes import partition_key
-from icemeta.spec import Schema, Snapshot, TableMetadata
+from icemeta.spec import Snapshot, TableMetadata
 from icemeta.spec.properties import SUMMARY_PARTITION_LIMIT, SUMMARY_PARTITION_LIMIT_DEFAULT, int_property
 
 # For each thing that is counted: its key when added, when removed, and that of its running total.
@@ -91,21 +91,16 @@ def summarize(tally: Tally, parent: Snapshot | None, metadata: TableMetadata) ->
         summary["partition-summaries-included"] = "true"
         # Old specs may name columns that were dropped.
         for (spec_id, values), amounts in tally.partitions.values():
-            schema = _schema_for(metadata, spec_id)
+            spec = metadata.spec_by_id(spec_id)
+            schema = metadata.newest_schema_with([each.source_id for each in spec.fields])
             if schema and values:
-                path = metadata.spec_by_id(spec_id).partition_path(schema, values)
+                path = spec.partition_path(schema, values)
                 summary[f"partitions.{path}"] = ",".join(f"{key}={n}" for key, n in amounts.items() if n)
     for added, removed, total in _KEYS.values():
         if total is None:
             continue
-        before = parent.summary.get(total, "") if parent else "0"
+        before = parent.summary_count(total) if parent else 0
         # A total that the parent lacks cannot be known without reading the whole table.
-        if before.isdecimal() and (after := int(before) + counts[added] - counts[removed]) >= 0:
+        if before is not None and (after := before + counts[added] - counts[removed]) >= 0:
             summary[total] = str(after)
     return summary
-
-
-def _schema_for(metadata: TableMetadata, spec_id: int) -> Schema | None:
-    sources = [each.source_id for each in metadata.spec_by_id(spec_id).fields]
-    newest_first = (metadata.schema(), *reversed(metadata.schemas))
-    return next((schema for schema in newest_first if all(map(schema.find_field, sources))), None)

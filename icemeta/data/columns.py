@@ -83,9 +83,8 @@ def lone_column(metadata: TableMetadata, field_id: int) -> NestedField:
 
     Nothing in it is required, since files from before it was added or after it was dropped lack it.
     """
-    for schema in (metadata.schema(), *reversed(metadata.schemas)):
-        if field_id in schema.by_id:
-            return _optional(prune(schema.fields, {field_id})[0])
+    if schema := metadata.newest_schema_with([field_id]):
+        return _optional(prune(schema.fields, {field_id})[0])
     raise FormatError(f"No schema of the table at {metadata.location} has a field with the id {field_id}.")
 
 

@@ -267,10 +267,6 @@ def _is_unannotated(source: pa.DataType, target: pa.DataType) -> bool:
     return (_is_bytes(source) and _is_text(target)) or (_is_text(source) and _is_bytes(target))
 
 
-def one_array(column: pa.ChunkedArray) -> pa.Array:
-    return column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
-
-
 def take_rows(values: Any, rows: np.ndarray) -> Any:
     """Those rows of an array or a batch, without a copy if they lie in one run."""
     if len(rows) and rows[-1] - rows[0] == len(rows) - 1 and (rows[1:] > rows[:-1]).all():

@@ -115,7 +115,7 @@ def _checked_positions(file: DataFile, positions: Any) -> np.ndarray:
 def _scope(metadata: TableMetadata, file: DataFile) -> dict[str, Any]:
     return {
         "content": FileContent.POSITION_DELETES,
-        "spec_id": metadata.default_spec_id if file.spec_id is None else file.spec_id,
+        "spec_id": file.spec_id_in(metadata),
         "partition": file.partition,
         "referenced_data_file": file.file_path,
     }

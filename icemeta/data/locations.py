@@ -3,7 +3,7 @@
 import mmh3
 
 from icemeta.spec import TableMetadata
-from icemeta.spec.properties import OBJECT_STORAGE_ENABLED, OBJECT_STORAGE_PARTITIONED, bool_property
+from icemeta.spec import properties as props
 from icemeta.storage import is_within, join
 
 # A folder's name may have 255 bytes on most file systems, and a whole S3 key 1024.
@@ -16,9 +16,11 @@ def data_location(metadata: TableMetadata, partition_path: str, name: str) -> st
     cut = [folder[:_MAX_FOLDER_BYTES] for folder in partition_path[:_MAX_PARTITION_PATH_BYTES].split("/")]
     folders = [folder for folder in cut if folder]
     root = metadata.data_folder()
-    if not bool_property(metadata.properties, OBJECT_STORAGE_ENABLED, False):
+    if not props.bool_property(metadata.properties, props.OBJECT_STORAGE_ENABLED, props.OBJECT_STORAGE_ENABLED_DEFAULT):
         return join(root, *folders, name)
-    with_partitions = bool_property(metadata.properties, OBJECT_STORAGE_PARTITIONED, True)
+    with_partitions = props.bool_property(
+        metadata.properties, props.OBJECT_STORAGE_PARTITIONED, props.OBJECT_STORAGE_PARTITIONED_DEFAULT
+    )
     relative = "/".join([*folders, name]) if with_partitions else name
     bits = f"{mmh3.hash(relative) & 0xFFFFF:020b}"
     spread = join(root, bits[:4], bits[4:8], bits[8:12])

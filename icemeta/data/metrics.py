@@ -4,7 +4,6 @@ import re
 import struct
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from decimal import Context, Decimal
 from typing import Any
 from uuid import UUID
 
@@ -36,12 +35,13 @@ from icemeta.spec.properties import (
     METRICS_MAX_INFERRED,
     METRICS_MAX_INFERRED_DEFAULT,
     METRICS_MODE,
+    METRICS_MODE_DEFAULT,
     int_property,
 )
+from icemeta.spec.temporal import NANOS_PER_DAY
+from icemeta.spec.values import scaled
 
 _NANOS = {"s": 10**9, "ms": 10**6, "us": 10**3, "ns": 1}
-_NANOS_PER_DAY = 86_400 * 10**9
-_EXACT = Context(prec=100)
 
 
 @dataclass(frozen=True, slots=True)
@@ -55,7 +55,6 @@ class Mode:
 
 NONE = Mode(False, False)
 FULL = Mode(True, True)
-_DEFAULT = Mode(True, True, 16)
 
 
 def _parse_mode(text: str | None) -> Mode | None:
@@ -63,6 +62,9 @@ def _parse_mode(text: str | None) -> Mode | None:
     if (cut := re.fullmatch(r"truncate\(([0-9]{1,9})\)", text)) and int(cut[1]) > 0:
         return Mode(True, True, int(cut[1]))
     return {"none": NONE, "counts": Mode(True, False), "full": FULL}.get(text)
+
+
+_DEFAULT = _parse_mode(METRICS_MODE_DEFAULT) or NONE
 
 
 def _primitives_first(fields: Sequence[NestedField]) -> Iterator[int]:
@@ -175,7 +177,7 @@ def _internal(leaf: Leaf, raw: Any) -> Any:
         if not pa.types.is_decimal(stored):
             raise ValueError("only a decimal's bound has a scale")
         unscaled = int.from_bytes(raw, "big", signed=True) if isinstance(raw, bytes) else raw
-        return Decimal(unscaled * 10 ** (leaf.type.scale - stored.scale)).scaleb(-leaf.type.scale, _EXACT)
+        return scaled(unscaled * 10 ** (leaf.type.scale - stored.scale), leaf.type.scale)
     if isinstance(leaf.type, FloatType | DoubleType):
         number = struct.unpack("<e", raw)[0] if isinstance(raw, bytes) else raw
         if number != number:
@@ -186,11 +188,11 @@ def _internal(leaf: Leaf, raw: Any) -> Any:
     if pa.types.is_temporal(stored) and (unit := getattr(type_to_arrow(leaf.type), "unit", None)):
         if not isinstance(raw, int):
             raise ValueError("INT96 has no order")
-        step = _NANOS_PER_DAY if pa.types.is_date(stored) else _NANOS[stored.unit]
-        scaled, rest = divmod(raw * step, _NANOS[unit])
-        if rest or abs(scaled) >> 63:
+        step = NANOS_PER_DAY if pa.types.is_date(stored) else _NANOS[stored.unit]
+        ticks, rest = divmod(raw * step, _NANOS[unit])
+        if rest or abs(ticks) >> 63:
             raise ValueError("the table's unit cannot hold it")
-        return scaled
+        return ticks
     return raw
 
 

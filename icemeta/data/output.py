@@ -27,8 +27,8 @@ from icemeta.spec import (
     UnknownType,
     VariantType,
 )
+from icemeta.spec import properties as props
 from icemeta.spec.arrow import schema_to_arrow
-from icemeta.spec.properties import int_property
 from icemeta.storage import Storage
 
 _CODECS = {name: name for name in ("zstd", "gzip", "snappy", "brotli", "lz4")} | {
@@ -72,8 +72,12 @@ class FileFormat:
         self.floats = [
             leaf.field_id for leaf in self.leaves if isinstance(leaf.type, FloatType | DoubleType) and not leaf.repeated
         ]
-        self.row_group_bytes = max(1, int_property(properties, "write.parquet.row-group-size-bytes", 128 << 20))
-        self.row_group_rows = max(1, int_property(properties, "write.parquet.row-group-limit", 1 << 20))
+        self.row_group_bytes = max(
+            1, props.int_property(properties, props.PARQUET_ROW_GROUP_BYTES, props.PARQUET_ROW_GROUP_BYTES_DEFAULT)
+        )
+        self.row_group_rows = max(
+            1, props.int_property(properties, props.PARQUET_ROW_GROUP_ROWS, props.PARQUET_ROW_GROUP_ROWS_DEFAULT)
+        )
         self.options = _writer_options(properties)
 
     def stored(self, batch: pa.RecordBatch) -> pa.RecordBatch:
@@ -99,19 +103,23 @@ class FileFormat:
 
 def _writer_options(properties: Mapping[str, str]) -> dict[str, Any]:
     # Gzip is what Java takes where the property is absent. New tables store zstd.
-    name = properties.get("write.parquet.compression-codec", "gzip")
+    name = properties.get(props.PARQUET_COMPRESSION, props.PARQUET_COMPRESSION_DEFAULT)
     codec = _CODECS.get(name.strip().lower())
     if codec is None:
-        raise InvalidArgument(f"write.parquet.compression-codec is {name!r}. Use one of: {', '.join(_CODECS)}.")
+        raise InvalidArgument(f"{props.PARQUET_COMPRESSION} is {name!r}. Use one of: {', '.join(_CODECS)}.")
     level = None
     if codec in ("zstd", "gzip", "brotli"):
         # Arrow's own default for gzip is 9, which is several times slower than the 6 of everyone else.
-        level = int_property(properties, "write.parquet.compression-level", {"zstd": 1, "gzip": 6, "brotli": 1}[codec])
+        level = props.int_property(
+            properties, props.PARQUET_COMPRESSION_LEVEL, {"zstd": 1, "gzip": 6, "brotli": 1}[codec]
+        )
     return {
         "compression": codec,
         "compression_level": level,
-        "data_page_size": int_property(properties, "write.parquet.page-size-bytes", 1 << 20),
-        "dictionary_pagesize_limit": int_property(properties, "write.parquet.dict-size-bytes", 2 << 20),
+        "data_page_size": props.int_property(properties, props.PARQUET_PAGE_BYTES, props.PARQUET_PAGE_BYTES_DEFAULT),
+        "dictionary_pagesize_limit": props.int_property(
+            properties, props.PARQUET_DICT_BYTES, props.PARQUET_DICT_BYTES_DEFAULT
+        ),
         # Spark's vectorised reader is surest with version 1 pages, which are also what Java writes.
         "data_page_version": "1.0",
         "store_decimal_as_integer": True,

@@ -9,12 +9,13 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from icemeta.data.convert import Rules, inner_values, one_array, pickers, require
+from icemeta.data.convert import Rules, inner_values, pickers, require
 from icemeta.data.file_columns import columns_of, mapped, select
 from icemeta.data.metrics import row_groups
 from icemeta.errors import FormatError, IcemetaError, InvalidArgument, StorageError, Unsupported
 from icemeta.manifests.entries import DataFile
 from icemeta.spec import NameMapping, NestedField
+from icemeta.spec.arrow.buffers import one_array
 from icemeta.storage import Storage
 from icemeta.storage.locations import is_local, local_path
 

@@ -174,7 +174,7 @@ class _Opener:
 
     def _constants(self, task: FileScanTask) -> dict[int, Any]:
         file = task.file
-        spec = self._metadata.spec() if file.spec_id is None else self._metadata.spec_by_id(file.spec_id)
+        spec = self._metadata.spec_by_id(file.spec_id_in(self._metadata))
         constants = {FILE.field_id: file.file_path, SPEC_ID.field_id: spec.spec_id}
         for field, value in zip(spec.fields, file.partition, strict=True):
             if isinstance(field.transform, IdentityTransform):

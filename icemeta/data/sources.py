@@ -8,6 +8,7 @@ import pyarrow as pa
 
 from icemeta.errors import InvalidArgument
 from icemeta.spec import NameMapping, NestedField, children
+from icemeta.spec.arrow import FIELD_ID_KEY
 
 
 class UnknownColumn(InvalidArgument):
@@ -57,7 +58,7 @@ def describe(fields: Iterable[pa.Field], leaves: Iterator[int] | None = None) ->
     for field in fields:
         type_ = plain_type(field.type)
         inner = describe(_inner_fields(type_), leaves)
-        stored_id = (field.metadata or {}).get(b"PARQUET:field_id", b"")
+        stored_id = (field.metadata or {}).get(FIELD_ID_KEY, b"")
         field_id = int(stored_id) if stored_id.isdigit() else None
         sources.append(
             Source(field.name, field.type, type_, field.nullable, field_id, inner, -1 if inner else next(leaves))

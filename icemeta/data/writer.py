@@ -25,7 +25,7 @@ from icemeta.manifests.entries import DataFile, FileContent
 from icemeta.runtime import CORES, SYSTEM, Runtime, run_tasks
 from icemeta.scan.deletes import partition_key
 from icemeta.spec import Schema, TableMetadata, VoidTransform
-from icemeta.spec.properties import int_property
+from icemeta.spec import properties as props
 from icemeta.storage import Storage
 
 _SPLIT_BYTES = 32 << 20
@@ -80,8 +80,12 @@ class DataWriter:
         deletes = equality_ids is not None
         self._format = FileFormat(self._schema, settings, metrics_modes(metadata, self._schema), deletes=deletes)
         if target_file_size is None:
-            key = "write.delete.target-file-size-bytes" if deletes else "write.target-file-size-bytes"
-            target_file_size = int_property(settings, key, (64 if deletes else 512) << 20)
+            key, default = (
+                (props.DELETE_TARGET_FILE_SIZE_BYTES, props.DELETE_TARGET_FILE_SIZE_BYTES_DEFAULT)
+                if deletes
+                else (props.TARGET_FILE_SIZE_BYTES, props.TARGET_FILE_SIZE_BYTES_DEFAULT)
+            )
+            target_file_size = props.int_property(settings, key, default)
         if min(target_file_size, max_open_files, max_buffered_bytes) < 1:
             raise InvalidArgument("The target file size, max_open_files and max_buffered_bytes must be positive.")
         self._target = target_file_size

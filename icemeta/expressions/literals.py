@@ -34,13 +34,11 @@ from icemeta.spec import (
     TimeType,
     UUIDType,
 )
-from icemeta.spec.temporal import parse_timestamp
+from icemeta.spec.jsonio import INT_MAX, INT_MIN, LONG_MAX, LONG_MIN
+from icemeta.spec.temporal import NANOS_PER_DAY, parse_timestamp
 
-_INT = (-(1 << 31), (1 << 31) - 1)
-_LONG = (-(1 << 63), (1 << 63) - 1)
-_NANOS_IN_A_DAY = 86_400 * 10**9
 _NANOS_IN_A_UNIT: dict[type, int] = {
-    DateType: _NANOS_IN_A_DAY,
+    DateType: NANOS_PER_DAY,
     TimeType: 1000,
     TimestampType: 1000,
     TimestamptzType: 1000,
@@ -64,11 +62,11 @@ class JsonText(str):
 def value_range(kind: IcebergType) -> tuple[Any, Any] | None:
     """The least and the greatest value, for types whose values lie at equal steps."""
     if isinstance(kind, IntegerType | DateType):
-        return _INT
+        return INT_MIN, INT_MAX
     if isinstance(kind, TimeType):
-        return 0, _NANOS_IN_A_DAY // 1000 - 1
+        return 0, NANOS_PER_DAY // 1000 - 1
     if isinstance(kind, LongType) or type(kind) in _NANOS_IN_A_UNIT:
-        return _LONG
+        return LONG_MIN, LONG_MAX
     if isinstance(kind, DecimalType):
         greatest = Decimal(10**kind.precision - 1).scaleb(-kind.scale, _WIDE)
         return greatest.copy_negate(), greatest
@@ -85,7 +83,7 @@ def step(kind: IcebergType, value: Any, steps: int) -> Any:
 def promote(old: IcebergType, new: IcebergType, value: Any) -> Any:
     """A literal that means for a promoted column what `value` meant before. Only a date changes its unit."""
     if isinstance(old, DateType) and type(new) in _NANOS_IN_A_UNIT:
-        return value * (_NANOS_IN_A_DAY // _NANOS_IN_A_UNIT[type(new)])
+        return value * (NANOS_PER_DAY // _NANOS_IN_A_UNIT[type(new)])
     return value
 
 

@@ -16,8 +16,6 @@ from numpy.typing import NDArray
 from icemeta.expressions.rows import Mask, comparable, compare, literal_array, to_mask
 from icemeta.expressions.tree import PASSES_NAN, PASSES_NULL, UNARY, BoundPredicate, Op
 from icemeta.spec import (
-    DoubleType,
-    FloatType,
     GeographyType,
     GeometryType,
     IcebergType,
@@ -27,6 +25,7 @@ from icemeta.spec import (
     VariantType,
 )
 from icemeta.spec.arrow import bounds_to_arrow
+from icemeta.spec.primitives import is_floating
 
 
 @dataclass(frozen=True, slots=True)
@@ -94,10 +93,6 @@ def has_order(kind: IcebergType) -> bool:
     """Whether the type's bounds are two of its values, with all others between them."""
     unordered = UnknownType | VariantType | GeometryType | GeographyType
     return isinstance(kind, PrimitiveType) and not isinstance(kind, unordered)
-
-
-def is_floating(kind: IcebergType) -> bool:
-    return isinstance(kind, FloatType | DoubleType)
 
 
 def from_statistics(

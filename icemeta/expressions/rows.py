@@ -12,6 +12,7 @@ from icemeta.errors import InvalidArgument
 from icemeta.expressions.tree import PASSES_NULL, PREFIXES, SETS, Bound, BoundPredicate, Op, fold
 from icemeta.spec import IcebergType
 from icemeta.spec.arrow import type_to_arrow
+from icemeta.spec.arrow.buffers import storage_type
 
 Mask: TypeAlias = NDArray[np.bool_]
 
@@ -91,7 +92,7 @@ def literal_array(test: BoundPredicate) -> pa.Array:
 
 
 def _plain_type(declared: pa.DataType) -> pa.DataType:
-    declared = getattr(declared, "storage_type", declared)
+    declared = storage_type(declared)
     if pa.types.is_temporal(declared):
         return pa.int32() if declared.bit_width == 32 else pa.int64()
     return pa.binary() if pa.types.is_fixed_size_binary(declared) else declared

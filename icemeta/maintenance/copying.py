@@ -10,7 +10,7 @@ from concurrent.futures import Executor
 from dataclasses import dataclass, replace
 from functools import partial
 
-from icemeta.catalog.folder_versions import VersionFolder
+from icemeta.catalog.folder_versions import HINT_NAME, VersionFolder
 from icemeta.catalog.metadata_files import PLAIN_SUFFIX, SUFFIXES
 from icemeta.catalog.protocol import LoadedTable
 from icemeta.commit import TableHandle
@@ -19,7 +19,7 @@ from icemeta.maintenance.reachable import Workers, list_changes, manifests_of
 from icemeta.maintenance.sweep import on_current, statistics_paths
 from icemeta.manifests import ManifestFile, ManifestList, write_manifest_list
 from icemeta.manifests.avro_schemas import LIST_COUNTS
-from icemeta.runtime import Progress, run_tasks
+from icemeta.runtime import Progress, chunked, run_tasks
 from icemeta.spec import Snapshot, TableMetadata, serialize_metadata
 from icemeta.spec.copies import properties_of_copy
 from icemeta.storage import Storage, absolute_location, is_within, join, real_location, split
@@ -71,7 +71,7 @@ def _copy(handle: TableHandle, location: str, dry_run: bool, workers: Workers, t
 
     if not dry_run:
         pairs = [(path, moved[path]) for path in (*sizes, *statistics)]
-        tasks = [pairs[at : at + _FILES_PER_TASK] for at in range(0, len(pairs), _FILES_PER_TASK)]
+        tasks = chunked(pairs, _FILES_PER_TASK)
         for number, _ in enumerate(run_tasks(partial(_copy_files, storage), tasks, workers.executor), 1):
             workers.report("Copying manifests", min(number * _FILES_PER_TASK, len(pairs)), len(pairs))
         _write_lists(table, snapshots, moved, workers)
@@ -118,7 +118,7 @@ def _require_empty(storage: Storage, location: str, metadata_folder: str, expect
 def _new_locations(paths: Iterable[str], folder: str) -> dict[str, str]:
     """Files keep their names, unless two share one or it would mean something in a table's folder."""
     moved: dict[str, str] = {}
-    taken = {"", ".", "..", "version-hint.text"}
+    taken = {"", ".", "..", HINT_NAME}
     for path in dict.fromkeys(paths):
         name = split(path)[1]
         while name.lower() in taken or name.endswith(SUFFIXES):

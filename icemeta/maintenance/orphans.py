@@ -7,7 +7,7 @@ from datetime import datetime, timedelta
 from functools import lru_cache
 from urllib.parse import quote_plus
 
-from icemeta.catalog.folder_versions import VersionFolder
+from icemeta.catalog.folder_versions import HINT_NAME, VersionFolder
 from icemeta.catalog.metadata_files import SUFFIXES
 from icemeta.catalog.protocol import LoadedTable
 from icemeta.commit import TableHandle
@@ -163,7 +163,7 @@ def _eligibility(table: LoadedTable, root: str, others: set[str]) -> Callable[[s
             number = name.removeprefix("v").partition(".")[0]
             if number.isdecimal() and int(number) >= hinted:
                 return False
-        special = not name or name == "version-hint.text" or name.startswith(_HIDDEN) or name.endswith(_DATABASES)
+        special = not name or name == HINT_NAME or name.startswith(_HIDDEN) or name.endswith(_DATABASES)
         return not special and is_open(folder)
 
     return may_go

@@ -15,7 +15,7 @@ from icemeta.manifests import (
     ManifestSource,
     with_counts,
 )
-from icemeta.runtime import CORES, Progress, run_tasks
+from icemeta.runtime import CORES, Progress, chunked, run_tasks
 from icemeta.scan.listing import load_sources, snapshot_manifests
 from icemeta.spec import Snapshot, TableMetadata
 from icemeta.storage import Storage, is_local
@@ -67,7 +67,7 @@ def manifests_of(
     """Every manifest that the snapshots list. Unless `lenient`, each list must hold the files of its totals."""
     local = workers.executor is None and is_local(metadata.location)
     size, threads = (_LOCAL_LISTS_PER_TASK, CORES) if local else (_LISTS_PER_TASK, REMOTE_THREADS)
-    chunks = [snapshots[at : at + size] for at in range(0, len(snapshots), size)]
+    chunks = chunked(snapshots, size)
     work = partial(_read_lists, _without_history(metadata), storage, lenient)
     found: dict[ManifestFile, None] = {}
     for number, manifests in enumerate(run_tasks(work, chunks, workers.executor, threads=threads), 1):
@@ -92,8 +92,8 @@ def _read_lists(
                 row = with_counts(ManifestSource(row, storage.read(row.manifest_path)), _layout(metadata, row))
             live[row.content] += row.live_files_count or 0
         for content, key in _TOTALS.items():
-            total = snapshot.summary.get(key, "")
-            if total.isdecimal() and len(total) < 20 and live[content] < int(total):
+            total = snapshot.summary_count(key)
+            if total is not None and live[content] < total:
                 raise FormatError(
                     f"{snapshot.manifest_list or 'Its list of manifests'} holds {live[content]} files, but snapshot "
                     f"{snapshot.snapshot_id} gives {key} as {total}"
@@ -138,7 +138,7 @@ def _read_paths(metadata: TableMetadata, storage: Storage, lenient: bool, group:
 
 
 def _layout(metadata: TableMetadata, manifest: ManifestFile) -> ManifestLayout:
-    if all(spec.spec_id != manifest.partition_spec_id for spec in metadata.partition_specs):
+    if not metadata.has_spec(manifest.partition_spec_id):
         raise FormatError(f"{manifest.manifest_path} is of spec {manifest.partition_spec_id}, which the table lacks")
     return ManifestLayout.for_table(metadata, manifest.partition_spec_id, manifest.content)
 

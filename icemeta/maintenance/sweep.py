@@ -15,7 +15,7 @@ from icemeta.errors import FileMissing, FormatError, StorageError, ValidationFai
 from icemeta.maintenance.candidates import Candidates
 from icemeta.maintenance.reachable import REMOTE_THREADS, Workers, live_paths, manifests_of
 from icemeta.manifests import ManifestFile
-from icemeta.runtime import CORES, run_tasks
+from icemeta.runtime import CORES, chunked, run_tasks
 from icemeta.spec import Snapshot, TableMetadata
 from icemeta.spec import properties as props
 from icemeta.spec.copies import GC_ONLY_WITHIN
@@ -153,7 +153,7 @@ class Sweep(Generic[T]):
         for start in range(0, len(locations), _FILES_PER_LOAD):
             self.catch_up()
             batch = [one for one in locations[start : start + _FILES_PER_LOAD] if one in self._candidates]
-            tasks = [batch[at : at + _FILES_PER_TASK] for at in range(0, len(batch), _FILES_PER_TASK)]
+            tasks = chunked(batch, _FILES_PER_TASK)
             work = partial(_delete_each, self._handle.current.storage)
             threads = CORES if is_local(locations[start]) else REMOTE_THREADS
             for failed in run_tasks(work, tasks, self._workers.executor, threads=threads):

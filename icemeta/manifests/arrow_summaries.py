@@ -9,6 +9,7 @@ import pyarrow.compute as pc
 from icemeta.manifests.summaries import Summaries, summarize_columns
 from icemeta.spec import IcebergType, StructType, UUIDType
 from icemeta.spec.arrow import to_internal_list
+from icemeta.spec.arrow.buffers import one_array
 
 
 def summarize_arrays(partition_type: StructType, arrays: Sequence[pa.Array | pa.ChunkedArray]) -> Summaries | None:
@@ -21,7 +22,7 @@ def _telling_values(kind: IcebergType, array: pa.Array | pa.ChunkedArray) -> lis
     """A few values that have the same summary as the whole array."""
     if array.null_count == len(array):
         return [None] if len(array) else []
-    array = array.combine_chunks() if isinstance(array, pa.ChunkedArray) else array
+    array = one_array(array)
     if pa.types.is_floating(array.type):
         # Told apart by their bits, since Arrow takes -0.0 and 0.0 for one value and skips NaN.
         bits = pa.int32() if array.type == pa.float32() else pa.int64()

@@ -22,6 +22,8 @@ from icemeta.manifests.layout import ManifestLayout
 from icemeta.manifests.packing import pack_stream
 from icemeta.manifests.writing import block_bytes, check_writable, room_for_blocks, stored_size, write_blocks
 from icemeta.runtime import run_tasks
+from icemeta.spec.arrow.buffers import fixed_view
+from icemeta.spec.properties import MANIFEST_TARGET_SIZE_BYTES_DEFAULT
 
 _BATCH_BYTES = 8 << 20
 _NULL, _PRESENT = b"\0", b"\2"
@@ -37,7 +39,7 @@ def encode_manifests(
     facts: pa.Table | pa.RecordBatch,
     layout: ManifestLayout,
     *,
-    target_size: int = 8 << 20,
+    target_size: int = MANIFEST_TARGET_SIZE_BYTES_DEFAULT,
     snapshot_id: int | None = None,
     sequence_number: int | None = None,
 ) -> Iterator[EncodedManifest]:
@@ -173,7 +175,7 @@ def _fixed_bytes(array: pa.Array, size: int) -> memoryview:
     """Values of one width as Avro has them: decimals big-endian and narrowed, and all else as Arrow has it."""
     array = array.cast(pa.uint8()) if pa.types.is_boolean(array.type) else array
     width = array.type.byte_width
-    values = np.frombuffer(array.buffers()[1], np.uint8, len(array) * width, array.offset * width)
+    values = fixed_view(array, "u1")
     if pa.types.is_decimal(array.type):
         values = values.reshape(-1, width)[:, size - 1 :: -1].ravel()
     return np.ascontiguousarray(values).data

@@ -12,7 +12,7 @@ import pyarrow as pa
 
 from icemeta.avro.container import Container
 from icemeta.avro.schema import Node
-from icemeta.avro.vectors import Ints, from_arrow, to_arrow
+from icemeta.avro.vectors import Ints, to_arrow
 from icemeta.errors import FormatError, InvalidArgument
 from icemeta.manifests.entries import EntryStatus, ManifestEntry, ManifestFile, ManifestSource
 from icemeta.manifests.fields import read_field, read_map_value, typed_partition
@@ -57,19 +57,6 @@ def batches(listed: Iterable[ManifestFile]) -> Iterator[list[ManifestFile]]:
         yield batch
 
 
-def inherit(raw: pa.Table, listed: Sequence[ManifestFile], manifest_index: Ints) -> pa.Table:
-    """Fill in what the raw columns of whole manifests inherit. It needs `status`, and for row ids `record_count`."""
-
-    def stored(name: str) -> Longs:
-        return Longs(*from_arrow(raw[name]))
-
-    arrays = [
-        to_arrow(*inherit_column(name, stored, listed, manifest_index)) if name in INHERITED else raw[name]
-        for name in raw.column_names
-    ]
-    return pa.Table.from_arrays(arrays, names=raw.column_names)
-
-
 class LocatedEntries:
     """Every entry of some manifests of one spec and content, DELETED ones too, in order and checked against the list.
 
@@ -108,7 +95,7 @@ class LocatedEntries:
         return len(self.manifest_index)
 
     def raw_columns(self, names: Sequence[str], rows: Ints | None = None) -> pa.Table:
-        """As the files hold them, so that they can be cached by path. See `inherit`."""
+        """As the files hold them, so that they can be cached by path. `columns` fills in what they inherit."""
         return pa.Table.from_arrays([self._column(name, rows) for name in names], names=list(names))
 
     def columns(self, names: Sequence[str], rows: Ints | None = None) -> pa.Table:

@@ -5,6 +5,8 @@ from dataclasses import dataclass, field
 from enum import IntEnum
 from typing import Any
 
+from icemeta.spec import TableMetadata
+
 
 class FileContent(IntEnum):
     DATA = 0
@@ -21,6 +23,9 @@ class EntryStatus(IntEnum):
     EXISTING = 0
     ADDED = 1
     DELETED = 2
+
+
+LIVE = frozenset({EntryStatus.EXISTING, EntryStatus.ADDED})
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -56,6 +61,9 @@ class DataFile:
     @property
     def is_deletion_vector(self) -> bool:
         return self.content == FileContent.POSITION_DELETES and self.file_format.upper() == "PUFFIN"
+
+    def spec_id_in(self, metadata: TableMetadata) -> int:
+        return metadata.default_spec_id if self.spec_id is None else self.spec_id
 
 
 @dataclass(frozen=True, slots=True)

@@ -18,7 +18,9 @@ from icemeta.manifests.entries import DataFile, EntryStatus, FileContent, Manife
 from icemeta.manifests.layout import ManifestLayout
 from icemeta.manifests.partitions import partition_encoder
 from icemeta.manifests.writing import encode_checked
+from icemeta.runtime import chunked
 from icemeta.spec.arrow import arrow_to_bounds, from_internal_list, type_to_arrow
+from icemeta.spec.arrow.buffers import storage_type
 
 _PLAIN = {
     **dict.fromkeys(("file_path", "file_format", "referenced_data_file"), pa.string()),
@@ -87,7 +89,7 @@ def checked_columns(facts: pa.Table, layout: ManifestLayout) -> dict[str, pa.Arr
 def facts_of(files: Sequence[DataFile], layout: ManifestLayout) -> pa.Table | None:
     """The files as a table, or None if a value is unusual or wrong, which is then for the plain writer to judge."""
     try:
-        chunks = [files[start : start + _FILES_PER_CHUNK] for start in range(0, len(files), _FILES_PER_CHUNK)]
+        chunks = chunked(files, _FILES_PER_CHUNK)
         return pa.concat_tables([_table_of(chunk, layout) for chunk in chunks])
     except (pa.ArrowException, IcemetaError, TypeError, ValueError, OverflowError, AttributeError):
         return None
@@ -149,7 +151,7 @@ def _cast(name: str, array: pa.Array, wanted: pa.DataType) -> pa.Array:
 
 def _castable(found: pa.DataType, wanted: pa.DataType) -> bool:
     """Arrow would also parse text and cut timestamps to dates, which here can only hide a mistake."""
-    found, wanted = (getattr(kind, "storage_type", kind) for kind in (found, wanted))
+    found, wanted = storage_type(found), storage_type(wanted)
     if _types.is_map(found) and _types.is_map(wanted):
         return _castable(found.key_type, wanted.key_type) and _castable(found.item_type, wanted.item_type)
     if _is_list(found) and _is_list(wanted):

@@ -14,8 +14,8 @@ from icemeta.manifests.avro_schemas import BOUND_MAPS, COUNT_MAPS, LIST_COUNTS
 from icemeta.manifests.entries import DataFile, FileContent, ManifestContent, ManifestFile, PartitionSummary
 from icemeta.manifests.partitions import instance, integer, text
 from icemeta.spec import StructType, TableMetadata, value_from_json, value_to_json
+from icemeta.spec.jsonio import Json
 
-Json = dict[str, Any]
 _Form = tuple[Callable[[Any], Any], Callable[[Any], Any]]
 """How a value becomes JSON, and how it comes back."""
 
@@ -99,7 +99,7 @@ _MANIFEST_FILE: dict[str, _Form] = {
 
 def data_file_to_json(file: DataFile, metadata: TableMetadata) -> Json:
     """The table's metadata gives the types of the partition values."""
-    spec_id = metadata.default_spec_id if file.spec_id is None else file.spec_id
+    spec_id = file.spec_id_in(metadata)
     types = [field.type for field in metadata.partition_type(spec_id).fields]
     if len(types) != len(file.partition):
         raise InvalidArgument(
@@ -113,7 +113,7 @@ def data_file_to_json(file: DataFile, metadata: TableMetadata) -> Json:
 def data_file_from_json(obj: Mapping[str, Any], metadata: TableMetadata) -> DataFile:
     values = _from_json(DataFile, obj, _DATA_FILE)
     spec_id = values.get("spec_id")
-    if spec_id is None or all(spec.spec_id != spec_id for spec in metadata.partition_specs):
+    if spec_id is None or not metadata.has_spec(spec_id):
         raise FormatError(f"Invalid 'spec-id' in the JSON of {values['file_path']}: the table has no spec {spec_id}")
     try:
         partition = _partition_from_json(metadata.partition_type(spec_id), obj.get("partition", []))

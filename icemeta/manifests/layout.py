@@ -8,7 +8,7 @@ import orjson
 from icemeta.errors import InvalidArgument, Unsupported
 from icemeta.manifests.avro_schemas import entry_schema_json
 from icemeta.manifests.entries import ManifestContent
-from icemeta.spec import PartitionSpec, Schema, StructType, TableMetadata
+from icemeta.spec import FORMAT_VERSIONS, PartitionSpec, Schema, StructType, TableMetadata
 from icemeta.spec import properties as props
 
 _AVRO_CODECS = {
@@ -36,7 +36,7 @@ class ManifestLayout:
     level: int | None = None
 
     def __post_init__(self) -> None:
-        if self.format_version not in (1, 2, 3):
+        if self.format_version not in FORMAT_VERSIONS:
             raise Unsupported(f"Manifests of format version {self.format_version} are not supported")
         if self.format_version == 1 and self.content != ManifestContent.DATA:
             raise InvalidArgument("Delete files need format version 2 or later, and the table has version 1")
@@ -56,7 +56,8 @@ class ManifestLayout:
         has_level = props.MANIFEST_COMPRESSION_LEVEL in metadata.properties
         return cls(
             format_version=metadata.format_version,
-            schema=_schema_for(metadata, spec),
+            # Some readers bind the header's spec to its schema, which must then have all the spec's sources.
+            schema=metadata.newest_schema_with([field.source_id for field in spec.fields]) or metadata.schema(),
             spec=spec,
             partition_type=metadata.partition_type(spec_id),
             content=ManifestContent(content),
@@ -86,12 +87,3 @@ class ManifestLayout:
         if self.format_version > 1:
             header["content"] = self.content.name.lower().encode()
         return header
-
-
-def _schema_for(metadata: TableMetadata, spec: PartitionSpec) -> Schema:
-    """The newest schema that has all the spec's sources, since some readers bind the header's spec to its schema."""
-    current = metadata.schema()
-    for schema in (current, *reversed(metadata.schemas)):
-        if all(field.source_id in schema.by_id for field in spec.fields):
-            return schema
-    return current

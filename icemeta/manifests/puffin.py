@@ -10,7 +10,7 @@ import orjson
 from pyroaring import AbstractBitMap64, BitMap64
 
 from icemeta.errors import FormatError, InvalidArgument, LimitExceeded, Unsupported
-from icemeta.spec.jsonio import Fields, loads
+from icemeta.spec.jsonio import LONG_MAX, Fields, loads
 
 DELETION_VECTOR = "deletion-vector-v1"
 MAX_FOOTER_BYTES = 256 << 20
@@ -19,7 +19,6 @@ _MAGIC = b"PFA1"
 _VECTOR_MAGIC = b"\xd1\xd3\x39\x64"
 _TRAILER = struct.Struct("<iI4s")  # the payload's size, flags, magic
 _ROW_POSITION_FIELD_ID = 2147483645
-_MAX_POSITION = (1 << 63) - 1
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -66,7 +65,7 @@ def read_deletion_vector(blob: bytes, name: str = "A deletion vector", cardinali
         positions = BitMap64.deserialize(body[4:])
     except ValueError as error:
         raise FormatError(f"{name}: the deletion vector is not a valid Roaring bitmap") from error
-    if positions and positions.max() > _MAX_POSITION:
+    if positions and positions.max() > LONG_MAX:
         raise FormatError(f"{name}: the deletion vector has a position that does not fit in 63 bits")
     if cardinality is not None and len(positions) != cardinality:
         raise FormatError(f"{name}: the deletion vector has {len(positions)} positions, its entry says {cardinality}")
@@ -93,7 +92,7 @@ def _bitmap(path: str, positions: Iterable[int]) -> BitMap64:
         bitmap = BitMap64(positions if isinstance(positions, AbstractBitMap64 | range) else list(positions))
     except (OverflowError, TypeError) as error:
         raise InvalidArgument(f"{path}: deleted positions are whole numbers from 0 ({error})") from error
-    if bitmap and bitmap.max() > _MAX_POSITION:
+    if bitmap and bitmap.max() > LONG_MAX:
         raise InvalidArgument(f"{path}: the deleted position {bitmap.max()} does not fit in 63 bits")
     bitmap.run_optimize()
     return bitmap

@@ -5,7 +5,7 @@ from dataclasses import replace
 from operator import attrgetter, itemgetter
 from typing import Any
 
-from icemeta.avro.container import Container, read_container
+from icemeta.avro.container import MAGIC, Container, read_container
 from icemeta.errors import FormatError, Unsupported
 from icemeta.manifests.entries import (
     DataFile,
@@ -47,7 +47,7 @@ def read_manifest(source: ManifestSource, layout: ManifestLayout) -> list[Manife
 
 
 def open_manifest(source: ManifestSource) -> Container:
-    if source.listed.key_metadata and not source.data.startswith(b"Obj\x01"):
+    if source.listed.key_metadata and not source.data.startswith(MAGIC):
         raise Unsupported(f"{source.listed.manifest_path} is encrypted, and icemeta does not support encryption")
     container = read_container(source.data, source.listed.manifest_path)
     found = sum(block.count for block in container.blocks)

@@ -12,7 +12,7 @@ import orjson
 
 from icemeta.avro.container import Container
 from icemeta.avro.records import read_records
-from icemeta.avro.schema import Node, parse_schema
+from icemeta.avro.schema import Node, field_id_of, parse_schema
 from icemeta.errors import FormatError
 from icemeta.manifests.avro_schemas import AvroField, AvroType, entry_schema, list_schema
 from icemeta.spec import StructType
@@ -118,7 +118,7 @@ class _Renamer:
         by_id = {field["field-id"]: field for field in ours}
         by_name = {field["name"]: field for field in ours}
         for field in theirs:
-            field_id, name = _field_id(field), str(field["name"])
+            field_id, name = field_id_of(field), str(field["name"])
             wanted = by_name.get(_OLD_NAMES.get(name, name)) if field_id is None else by_id.get(field_id)
             if wanted is not None:
                 field["name"] = wanted["name"]
@@ -139,11 +139,7 @@ class _Renamer:
         name = str(field.get("iceberg-field-name", field["name"]))
         kind = self._definition(field["type"], f"partition field {name}")
         field["name"] = f"p{position}"
-        return StoredPartitionField(field["name"], _field_id(field), name, kind["type"], kind.get("logicalType"))
-
-
-def _field_id(field: AvroField) -> int | None:
-    return None if field.get("field-id") is None else int(field["field-id"])
+        return StoredPartitionField(field["name"], field_id_of(field), name, kind["type"], kind.get("logicalType"))
 
 
 def _wire_format(node: Node) -> tuple[Any, ...]:

@@ -9,7 +9,8 @@ from typing import Any
 from uuid import UUID
 
 from icemeta.manifests.entries import PartitionSummary
-from icemeta.spec import DoubleType, FloatType, IcebergType, StructType, UUIDType, from_bytes, order_key, to_bytes
+from icemeta.spec import IcebergType, StructType, UUIDType, from_bytes, order_key, to_bytes
+from icemeta.spec.primitives import is_floating
 
 Summaries = tuple[PartitionSummary, ...]
 
@@ -25,7 +26,7 @@ def summarize_columns(partition_type: StructType, columns: Iterable[Sequence[Any
     found = []
     for field, column in zip(partition_type.fields, columns, strict=True):
         present = [value for value in column if value is not None]
-        ordinary = [value for value in present if value == value] if _is_float(field.type) else present
+        ordinary = [value for value in present if value == value] if is_floating(field.type) else present
         found.append(_summary(field.type, ordinary, len(present) < len(column), len(ordinary) < len(present)))
     return _complete(found)
 
@@ -58,7 +59,7 @@ def _merge(kind: IcebergType, summaries: set[PartitionSummary]) -> PartitionSumm
             return None
         values += [lower, upper]
     nans = {summary.contains_nan for summary in summaries}
-    contains_nan = None if True not in nans and None in nans and _is_float(kind) else True in nans
+    contains_nan = None if True not in nans and None in nans and is_floating(kind) else True in nans
     return _summary(kind, values, any(summary.contains_null for summary in summaries), contains_nan)
 
 
@@ -75,10 +76,6 @@ def _summary(kind: IcebergType, values: Sequence[Any], null: bool, nan: bool | N
 
 def _signed(value: UUID) -> int:
     return value.int ^ (1 << 127 | 1 << 63)
-
-
-def _is_float(kind: IcebergType) -> bool:
-    return isinstance(kind, FloatType | DoubleType)
 
 
 def _complete(found: Sequence[PartitionSummary | None]) -> Summaries | None:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from icemeta.catalog.protocol import CatalogBackend, LoadedTable, TableName
 from icemeta.errors import IcemetaError
 from icemeta.maintenance.reachable import Workers, live_paths, manifests_of
-from icemeta.maintenance.sweep import require_collectable
+from icemeta.maintenance.sweep import require_collectable, statistics_paths
 from icemeta.server.messages import log
 from icemeta.server.warehouse import Warehouse
 from icemeta.storage import is_within, real_location
@@ -44,7 +44,6 @@ def _reachable(table: LoadedTable) -> Iterator[str]:
         yield from paths
     yield from (manifest.manifest_path for manifest in manifests)
     yield from (snapshot.manifest_list for snapshot in metadata.snapshots if snapshot.manifest_list)
-    yield from (file.statistics_path for file in metadata.statistics)
-    yield from (file.statistics_path for file in metadata.partition_statistics)
+    yield from (path for _, path in statistics_paths(metadata))
     yield from (entry.metadata_file for entry in metadata.metadata_log)
     yield table.metadata_location or ""

@@ -9,14 +9,9 @@ from typing import BinaryIO
 
 from icemeta.errors import InvalidArgument, NotAuthorized
 from icemeta.spec import SetLocation, SetProperties, Update, parse_metadata
+from icemeta.spec.properties import WRITE_PATHS
 from icemeta.storage import FileInfo, Storage, absolute_location, is_local, is_within, real_location
 
-_PATH_PROPERTIES = (
-    "write.metadata.path",
-    "write.data.path",
-    "write.folder-storage.path",
-    "write.object-storage.path",
-)
 _MAX_LOCATION_BYTES = 4096
 
 
@@ -61,7 +56,7 @@ class Warehouse:
     def check_table(self, location: str | None, properties: Mapping[str, str]) -> None:
         if location is not None:
             self._check_folder(location, "The table's location")
-        for key in _PATH_PROPERTIES:
+        for key in WRITE_PATHS:
             if key in properties:
                 self._check_folder(properties[key], key)
 

@@ -12,10 +12,7 @@ GC_ONLY_WITHIN = "icemeta.gc.only-within"
 """The copy's folder. icemeta deletes nothing outside it, and so needs no `gc.enabled` to delete inside."""
 
 # Each could send the copy's new files to the original's folders.
-_PLACING = (
-    *(props.WRITE_DATA_PATH, props.WRITE_METADATA_PATH, "write.object-storage.path", "write.folder-storage.path"),
-    *("write.location-provider.impl", "write.py-location-provider.impl"),
-)
+_PLACING = (*props.WRITE_PATHS, "write.location-provider.impl", "write.py-location-provider.impl")
 
 
 def is_copy(metadata: TableMetadata) -> bool:

@@ -1,6 +1,6 @@
 """One version of a table (spec: Table Metadata)."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
 from itertools import pairwise
@@ -98,6 +98,14 @@ class TableMetadata:
         if spec_id not in self._specs:
             raise InvalidArgument(f"the table at {self.location} has no partition spec {spec_id}")
         return self._specs[spec_id]
+
+    def has_spec(self, spec_id: int) -> bool:
+        return spec_id in self._specs
+
+    def newest_schema_with(self, field_ids: Collection[int]) -> Schema | None:
+        """The current schema if it has all these fields, or else the last one that does."""
+        newest_first = (self.schema(), *reversed(self.schemas))
+        return next((schema for schema in newest_first if all(each in schema.by_id for each in field_ids)), None)
 
     def current_snapshot(self) -> Snapshot | None:
         return self.snapshot_by_id(self.current_snapshot_id)

@@ -199,6 +199,10 @@ def _parse_parameters(text: str) -> IcebergType:
     )
 
 
+def is_floating(kind: IcebergType) -> bool:
+    return isinstance(kind, FloatType | DoubleType)
+
+
 def can_promote(old: IcebergType, new: IcebergType, format_version: int = 2) -> bool:
     """Whether values written as `old` may be read as `new`. True for equal types (spec: Schema Evolution)."""
     match old, new:

@@ -19,7 +19,7 @@ MANIFEST_MIN_MERGE_COUNT, MANIFEST_MIN_MERGE_COUNT_DEFAULT = "commit.manifest.mi
 MANIFEST_MERGE_ENABLED, MANIFEST_MERGE_ENABLED_DEFAULT = "commit.manifest-merge.enabled", True
 MANIFEST_COMPRESSION, MANIFEST_COMPRESSION_DEFAULT = "write.manifest.compression-codec", "gzip"
 MANIFEST_COMPRESSION_LEVEL = "write.manifest.compression-level"
-SNAPSHOT_ID_INHERITANCE, SNAPSHOT_ID_INHERITANCE_DEFAULT = "compatibility.snapshot-id-inheritance.enabled", False
+SNAPSHOT_ID_INHERITANCE = "compatibility.snapshot-id-inheritance.enabled"
 SUMMARY_PARTITION_LIMIT, SUMMARY_PARTITION_LIMIT_DEFAULT = "write.summary.partition-limit", 0
 
 METADATA_COMPRESSION, METADATA_COMPRESSION_DEFAULT = "write.metadata.compression-codec", "none"
@@ -27,12 +27,20 @@ METADATA_PREVIOUS_VERSIONS_MAX, METADATA_PREVIOUS_VERSIONS_MAX_DEFAULT = "write.
 METADATA_DELETE_AFTER_COMMIT, METADATA_DELETE_AFTER_COMMIT_DEFAULT = "write.metadata.delete-after-commit.enabled", False
 WRITE_METADATA_PATH = "write.metadata.path"
 WRITE_DATA_PATH = "write.data.path"
+# Each names a folder for new files. Only other engines heed the last two.
+WRITE_PATHS = (WRITE_DATA_PATH, WRITE_METADATA_PATH, "write.object-storage.path", "write.folder-storage.path")
 
 METRICS_MODE, METRICS_MODE_DEFAULT = "write.metadata.metrics.default", "truncate(16)"
 METRICS_COLUMN_PREFIX = "write.metadata.metrics.column."
 METRICS_MAX_INFERRED, METRICS_MAX_INFERRED_DEFAULT = "write.metadata.metrics.max-inferred-column-defaults", 100
 TARGET_FILE_SIZE_BYTES, TARGET_FILE_SIZE_BYTES_DEFAULT = "write.target-file-size-bytes", 512 << 20
+DELETE_TARGET_FILE_SIZE_BYTES, DELETE_TARGET_FILE_SIZE_BYTES_DEFAULT = "write.delete.target-file-size-bytes", 64 << 20
 PARQUET_COMPRESSION, PARQUET_COMPRESSION_DEFAULT = "write.parquet.compression-codec", "gzip"
+PARQUET_COMPRESSION_LEVEL = "write.parquet.compression-level"
+PARQUET_ROW_GROUP_BYTES, PARQUET_ROW_GROUP_BYTES_DEFAULT = "write.parquet.row-group-size-bytes", 128 << 20
+PARQUET_ROW_GROUP_ROWS, PARQUET_ROW_GROUP_ROWS_DEFAULT = "write.parquet.row-group-limit", 1 << 20
+PARQUET_PAGE_BYTES, PARQUET_PAGE_BYTES_DEFAULT = "write.parquet.page-size-bytes", 1 << 20
+PARQUET_DICT_BYTES, PARQUET_DICT_BYTES_DEFAULT = "write.parquet.dict-size-bytes", 2 << 20
 OBJECT_STORAGE_ENABLED, OBJECT_STORAGE_ENABLED_DEFAULT = "write.object-storage.enabled", False
 OBJECT_STORAGE_PARTITIONED, OBJECT_STORAGE_PARTITIONED_DEFAULT = "write.object-storage.partitioned-paths", True
 

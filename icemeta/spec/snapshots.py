@@ -33,6 +33,11 @@ class Snapshot:
         """None if the writer did not say, and then the snapshot may have done anything."""
         return self.summary.get("operation")
 
+    def summary_count(self, key: str) -> int | None:
+        """A count in the summary. None if it is absent or no count, since writers may put any text there."""
+        text = self.summary.get(key, "")
+        return int(text) if text.isdecimal() and len(text) < 20 else None
+
     def to_json(self) -> Json:
         obj = {
             "sequence-number": self.sequence_number or None,

@@ -39,13 +39,12 @@ from icemeta.spec.primitives import (
     UUIDType,
     VariantType,
 )
-from icemeta.spec.temporal import MICROS_PER_SECOND, NANOS_PER_SECOND, SECONDS_PER_DAY
+from icemeta.spec.temporal import MICROS_PER_SECOND, NANOS_PER_DAY, NANOS_PER_SECOND, SECONDS_PER_DAY
 from icemeta.spec.types import ListType, MapType, StructType
 
 # The thread's own context would round to 28 digits.
 _EXACT = Context(prec=100, traps=[Inexact, InvalidOperation])
 _EPOCH = datetime(1970, 1, 1)
-_NANOS_PER_DAY = NANOS_PER_SECOND * SECONDS_PER_DAY
 _INT, _LONG, _FLOAT, _DOUBLE = (struct.Struct(f"<{code}") for code in "iqfd")
 _PACKED: dict[type, struct.Struct] = {
     BooleanType: struct.Struct("?"),
@@ -168,7 +167,7 @@ def _convert(kind: IcebergType, value: Any) -> Any:
         case DecimalType():
             return _decimal(kind, value)
         case DateType():
-            return _within(_ticks(value, _NANOS_PER_DAY, has_zone=False), INT_MIN, INT_MAX)
+            return _within(_ticks(value, NANOS_PER_DAY, has_zone=False), INT_MIN, INT_MAX)
         case AnyTimestampType():
             return _within(_ticks(value, NANOS_PER_SECOND // kind.ticks_per_second, kind.has_zone), LONG_MIN, LONG_MAX)
         case TimeType():

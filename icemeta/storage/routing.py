@@ -4,10 +4,11 @@ from collections.abc import Iterable, Iterator, Mapping
 from itertools import groupby
 from typing import BinaryIO
 
+from icemeta.spec.properties import bool_property
 from icemeta.storage.local import LocalStorage
 from icemeta.storage.locations import S3_SCHEMES, scheme_of
 from icemeta.storage.protocol import CredentialProvider, FileInfo, Storage
-from icemeta.storage.settings import flag, storage_properties
+from icemeta.storage.settings import storage_properties
 
 
 def open_storage(
@@ -21,7 +22,7 @@ class _RoutingStorage:
     def __init__(self, properties: dict[str, str], credentials: CredentialProvider | None) -> None:
         self._properties = properties
         self._credentials = credentials
-        self._local = LocalStorage(fsync=flag(properties, "local.fsync", True))
+        self._local = LocalStorage(fsync=bool_property(properties, "local.fsync", True))
 
     def _store(self, location: str) -> Storage:
         scheme = scheme_of(location)

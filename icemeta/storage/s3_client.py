@@ -7,8 +7,9 @@ from functools import lru_cache
 from typing import Any
 
 from icemeta.errors import InvalidArgument, Unsupported, import_extra
+from icemeta.spec.properties import bool_property
 from icemeta.storage.locations import refuse_password
-from icemeta.storage.settings import flag, seconds
+from icemeta.storage.settings import seconds
 
 REQUESTS_IN_FLIGHT = 32
 
@@ -27,7 +28,7 @@ class S3Client:
         if self.endpoint is not None and not self.endpoint.startswith(("http://", "https://")):
             raise InvalidArgument("The property s3.endpoint must start with https:// or http://")
         refuse_password(self.endpoint or "", "The property s3.endpoint")
-        if setting("role-arn") or flag(properties, "s3.remote-signing-enabled", False):
+        if setting("role-arn") or bool_property(properties, "s3.remote-signing-enabled", False):
             raise Unsupported(
                 "s3.role-arn and remote signing are not supported. Use vended credentials, or a profile that "
                 "assumes the role (s3.profile-name)."
@@ -49,7 +50,7 @@ class S3Client:
             config["proxies"] = {"http": proxy, "https": proxy}
         s3fs = import_extra("s3fs", "s3")
         self._filesystem = s3fs.S3FileSystem(
-            anon=flag(properties, "s3.anonymous", False),
+            anon=bool_property(properties, "s3.anonymous", False),
             key=key,
             secret=secret,
             token=setting("session-token"),
@@ -82,10 +83,10 @@ def _open(pid: int, settings: frozenset[tuple[str, str]]) -> S3Client:
 
 def _addressing_style(properties: Mapping[str, str]) -> str:
     """PyIceberg's property and Java's. With neither, a custom endpoint gets path style."""
-    if flag(properties, "s3.force-virtual-addressing", False):
+    if bool_property(properties, "s3.force-virtual-addressing", False):
         return "virtual"
     if "s3.path-style-access" in properties:
-        return "path" if flag(properties, "s3.path-style-access", False) else "virtual"
+        return "path" if bool_property(properties, "s3.path-style-access", False) else "virtual"
     return "auto"
 
 

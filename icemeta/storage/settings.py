@@ -1,16 +1,9 @@
-"""Typed readers for the properties of storages and catalogs."""
+"""Reading the properties of storages and catalogs."""
 
 import math
 from collections.abc import Mapping
 
 from icemeta.errors import InvalidArgument
-
-
-def flag(properties: Mapping[str, str], key: str, default: bool) -> bool:
-    value = str(properties.get(key, default)).strip().lower()
-    if value not in ("true", "false"):
-        raise InvalidArgument(f"The property {key} must be true or false, not {properties[key]!r}")
-    return value == "true"
 
 
 def seconds(properties: Mapping[str, str], key: str, default: float) -> float:

@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from icemeta.data.conform import conform, record_batches
-from icemeta.data.convert import one_array, plain, take_rows
+from icemeta.data.convert import plain, take_rows
 from icemeta.errors import InvalidArgument, LimitExceeded
 from icemeta.ingest.history.compare import same_rows
 from icemeta.ingest.history.identities import Identities
@@ -18,6 +18,7 @@ from icemeta.ingest.history.policy import Binding, HistoryPolicy
 from icemeta.ingest.history.results import IngestResult, PayloadConflict
 from icemeta.spec import Schema, to_python
 from icemeta.spec.arrow import schema_to_arrow, to_internal_list
+from icemeta.spec.arrow.buffers import one_array
 
 _EXAMPLES = 3
 

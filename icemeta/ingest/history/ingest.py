@@ -35,7 +35,7 @@ from icemeta.ingest.history.schemas import new_columns
 from icemeta.scan.listing import snapshot_manifests
 from icemeta.scan.planning import plan_files
 from icemeta.spec import AssertCurrentSchemaId, Schema, SetProperties, TableMetadata, Update, apply
-from icemeta.spec.properties import METRICS_COLUMN_PREFIX, METRICS_MODE
+from icemeta.spec.properties import METRICS_COLUMN_PREFIX, METRICS_MODE, PARQUET_ROW_GROUP_ROWS
 from icemeta.storage import Storage
 
 T = TypeVar("T")
@@ -155,7 +155,7 @@ def _has_files(metadata: TableMetadata, storage: Storage) -> bool:
 
 def _tuned_for_lookups(metadata: TableMetadata, policy: HistoryPolicy) -> TableMetadata:
     """The table with the write settings that help later lookups, wherever it has none of its own."""
-    helpful = {"write.parquet.row-group-limit": str(_ROW_GROUP_ROWS)}
+    helpful = {PARQUET_ROW_GROUP_ROWS: str(_ROW_GROUP_ROWS)}
     if METRICS_MODE not in metadata.properties:
         helpful |= {METRICS_COLUMN_PREFIX + name: _IDENTITY_METRICS for name in (policy.entity, policy.version)}
     return replace(metadata, properties={**helpful, **metadata.properties})

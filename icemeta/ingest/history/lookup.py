@@ -11,7 +11,7 @@ from uuid import UUID
 
 import numpy as np
 
-from icemeta.data.convert import one_array, take_rows
+from icemeta.data.convert import take_rows
 from icemeta.data.metrics import column_facts, leaves
 from icemeta.data.reader import RowGroup, map_row_groups
 from icemeta.expressions import AlwaysTrue, Bound, BoundPredicate, Op
@@ -19,6 +19,7 @@ from icemeta.ingest.history.batch import Batch
 from icemeta.ingest.history.identities import Ranked
 from icemeta.scan.planning import plan_files
 from icemeta.spec import TableMetadata, UUIDType
+from icemeta.spec.arrow.buffers import one_array
 from icemeta.storage import Storage
 
 # Longer lists rarely rule out a file that their range does not, and cost more to build than they save.

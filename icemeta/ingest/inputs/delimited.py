@@ -13,12 +13,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from icemeta.data.convert import one_array
 from icemeta.errors import InvalidArgument
 from icemeta.expressions.rows import to_mask
 from icemeta.ingest.inputs.settings import InputSettings
 from icemeta.ingest.inputs.text_values import NUMBERS, BadValue, parse, refuse_matches
 from icemeta.spec import IcebergType, IntegerType, LongType, StringType, children
+from icemeta.spec.arrow.buffers import one_array
 
 _DELIMITERS = ",;\t|"
 _MAX_LINES_ABOVE_HEADER = 20

@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.json
 
-from icemeta.data.convert import entries, one_array
+from icemeta.data.convert import entries
 from icemeta.errors import InvalidArgument, LimitExceeded
 from icemeta.ingest.inputs.delimited import check_verbatim
 from icemeta.ingest.inputs.settings import InputSettings
@@ -27,6 +27,7 @@ from icemeta.spec import (
     StringType,
     StructType,
 )
+from icemeta.spec.arrow.buffers import one_array
 
 _MAX_LINE_BYTES = 16 << 20
 _MAX_DEPTH = 100

@@ -11,11 +11,12 @@ import pyarrow.compute as pc
 
 from icemeta.api.arguments import is_arrow
 from icemeta.api.catalog import Name, Partitioning
-from icemeta.data.convert import one_array, plain
+from icemeta.data.convert import plain
 from icemeta.data.keys import look_up
 from icemeta.errors import InvalidArgument
 from icemeta.ingest.sink.routing import Distribution
 from icemeta.spec import MAIN_BRANCH, Schema
+from icemeta.spec.arrow.buffers import one_array
 
 _ADDING = ("insert", "update_after", "+i", "+u")
 _REMOVING = ("delete", "update_before", "-d", "-u")

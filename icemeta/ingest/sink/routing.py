@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 
 from icemeta.data.columns import prune
 from icemeta.data.conform import conform
-from icemeta.data.convert import one_array, plain, struct_leaves
+from icemeta.data.convert import plain, struct_leaves
 from icemeta.errors import InvalidArgument
 from icemeta.ingest.sink.caches import Recent, require_positive
 from icemeta.spec import (
@@ -31,6 +31,7 @@ from icemeta.spec import (
     VoidTransform,
 )
 from icemeta.spec.arrow import transform_array
+from icemeta.spec.arrow.buffers import one_array
 from icemeta.spec.arrow.murmur import hash_longs
 
 _SAMPLE_ROWS_PER_WRITER = 1000

@@ -9,10 +9,11 @@ from icemeta.spec import primitives as p
 from icemeta.spec.arrow.buffers import (
     Vector,
     binary_view,
+    bitmap_of,
     fixed_view,
     from_fixed,
     gather,
-    single_array,
+    one_array,
     storage_type,
     stored,
     validity,
@@ -31,7 +32,7 @@ def bounds_to_arrow(kind: IcebergType, bounds: pa.Array | pa.ChunkedArray) -> pa
 
     A bound that proves nothing becomes null: NaN, a wrong length, text that is not UTF-8.
     """
-    bounds = single_array(bounds)
+    bounds = one_array(bounds)
     arrow_type = type_to_arrow(kind)
     if not isinstance(kind, p.PrimitiveType) or isinstance(kind, p.UnknownType) or bounds.null_count == len(bounds):
         return pa.nulls(len(bounds), arrow_type)
@@ -140,6 +141,5 @@ def _decimal_bytes(array: pa.Array) -> pa.Array:
     skipped = needless.argmin(axis=1)
     offsets = np.concatenate(([0], np.cumsum(_DECIMAL_BYTES - skipped))).astype(np.int32)
     data = digits[np.arange(_DECIMAL_BYTES) >= skipped[:, None]]
-    valid = validity(array)
-    bitmap = None if valid is None else pa.py_buffer(np.packbits(valid, bitorder="little"))
+    bitmap = bitmap_of(validity(array))
     return pa.Array.from_buffers(pa.binary(), len(array), [bitmap, pa.py_buffer(offsets), pa.py_buffer(data)])

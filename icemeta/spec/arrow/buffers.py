@@ -13,7 +13,7 @@ from icemeta.spec.primitives import IcebergType
 Vector = NDArray[Any]
 
 
-def single_array(array: pa.Array | pa.ChunkedArray) -> pa.Array:
+def one_array(array: pa.Array | pa.ChunkedArray) -> pa.Array:
     if not isinstance(array, pa.ChunkedArray):
         return array
     return array.chunk(0) if array.num_chunks == 1 else array.combine_chunks()
@@ -30,7 +30,7 @@ def with_type(storage: pa.Array, arrow_type: pa.DataType) -> pa.Array:
 
 def stored(kind: IcebergType, array: pa.Array | pa.ChunkedArray) -> pa.Array:
     """The values as one array of exactly the type that stores `kind`, so that its buffers can be read."""
-    array = single_array(array)
+    array = one_array(array)
     array = array.storage if isinstance(array, pa.ExtensionArray) else array
     wanted = storage_type(type_to_arrow(kind))
     try:
@@ -41,6 +41,10 @@ def stored(kind: IcebergType, array: pa.Array | pa.ChunkedArray) -> pa.Array:
 
 def validity(array: pa.Array) -> Vector | None:
     return array.is_valid().to_numpy(zero_copy_only=False) if array.null_count else None
+
+
+def bitmap_of(valid: Vector | None) -> pa.Buffer | None:
+    return None if valid is None or valid.all() else pa.py_buffer(np.packbits(valid, bitorder="little"))
 
 
 def fixed_view(array: pa.Array, dtype: str) -> Vector:
@@ -76,6 +80,5 @@ def gather(data: Vector, starts: Vector, dtype: str) -> Vector:
 
 def from_fixed(values: Vector, valid: Vector | None, arrow_type: pa.DataType) -> pa.Array:
     """A fixed-width array over these bytes."""
-    bitmap = None if valid is None or valid.all() else pa.py_buffer(np.packbits(valid, bitorder="little"))
     data = pa.py_buffer(np.ascontiguousarray(values).reshape(-1).view(np.uint8))
-    return with_type(pa.Array.from_buffers(storage_type(arrow_type), len(values), [bitmap, data]), arrow_type)
+    return with_type(pa.Array.from_buffers(storage_type(arrow_type), len(values), [bitmap_of(valid), data]), arrow_type)

@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from icemeta.errors import InvalidArgument
 from icemeta.spec import primitives as p
-from icemeta.spec.arrow.buffers import single_array, storage_type, stored, with_type
+from icemeta.spec.arrow.buffers import one_array, storage_type, stored, with_type
 from icemeta.spec.arrow.schemas import type_to_arrow
 from icemeta.spec.primitives import IcebergType
 from icemeta.spec.types import ListType, MapType, StructType
@@ -19,7 +19,7 @@ def to_internal_list(kind: IcebergType, array: pa.Array | pa.ChunkedArray) -> li
     if array.null_count == len(array):
         return [None] * len(array)
     if isinstance(kind, StructType | ListType | MapType):
-        array = single_array(array)
+        array = one_array(array)
         return [
             v if valid else None for v, valid in zip(_nested(kind, array), array.is_valid().to_pylist(), strict=True)
         ]

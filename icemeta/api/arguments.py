@@ -11,6 +11,7 @@ from icemeta.commit.scopes import Named
 from icemeta.errors import InvalidArgument
 from icemeta.manifests import DataFile, FileContent
 from icemeta.spec import PartitionSpec, Schema, SortOrder, TableMetadata
+from icemeta.storage import absolute_location
 
 if TYPE_CHECKING:
     from icemeta.expressions import Bound, Expression
@@ -42,6 +43,12 @@ def table_definition(
         sort_by = SortOrder.of(schema, *several(sort_by))
     folder = None if location is None else os.fspath(location)
     return TableDefinition(schema, partition_by, sort_by, folder, as_properties(properties or {}))
+
+
+def new_location(location: Location) -> str:
+    """A table's location must not depend on the working directory. A blank one is left for the commit to refuse."""
+    text = os.fspath(location)
+    return absolute_location(text) if text.strip() else text
 
 
 def as_properties(values: Mapping[str, Any]) -> dict[str, str]:

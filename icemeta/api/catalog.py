@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from typing import Any, Self, TypeAlias, Unpack
 
-from icemeta.api.arguments import Location, as_properties, table_definition
+from icemeta.api.arguments import Location, as_properties, new_location, table_definition
 from icemeta.api.table import Table
 from icemeta.api.transaction import Transaction
 from icemeta.catalog import CatalogBackend, LoadedTable, Namespace, NamespaceChanges, TableName, connect
@@ -172,7 +172,8 @@ class Catalog:
         new = table_definition(schema, partition_by, sort_by, location, properties)
         transaction = table.transaction(**options)
         seen = transaction.metadata
-        updates = replacement_updates(seen, new.schema, new.spec, new.sort_order, new.location, new.properties)
+        folder = new.location and new_location(new.location)
+        updates = replacement_updates(seen, new.schema, new.spec, new.sort_order, folder, new.properties)
         # Files are written with the ids chosen here, so a replay must not choose others.
         transaction.apply(Evolve(seen, updates))
         return transaction

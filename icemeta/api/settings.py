@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, Unpack
 
-from icemeta.api.arguments import as_properties
+from icemeta.api.arguments import Location, as_properties, new_location
 from icemeta.api.editor import Editor
 from icemeta.commit import CommitOptions, CommitResult, UpdateMetadata
 from icemeta.errors import InvalidArgument
@@ -64,9 +64,9 @@ class SettingChanges(Editor):
         """There is no way back, so first make sure that every reader of the table knows the new version."""
         return self._update(options, UpgradeFormatVersion(format_version))
 
-    def set_location(self, location: str, **options: Unpack[CommitOptions]) -> CommitResult:
+    def set_location(self, location: Location, **options: Unpack[CommitOptions]) -> CommitResult:
         """Where new files go. Existing ones stay where they are."""
-        return self._update(options, SetLocation(location))
+        return self._update(options, SetLocation(new_location(location)))
 
     def set_statistics(
         self, file: StatisticsFile | PartitionStatisticsFile, **options: Unpack[CommitOptions]

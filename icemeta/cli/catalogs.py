@@ -214,15 +214,9 @@ def _read_schema(storage: Storage, location: str) -> Any:
     from icemeta.spec import Schema
 
     if storage.read_range(location, 0, 4) == b"PAR1":
-        import pyarrow.parquet
+        from icemeta.data.footers import schema_of_parquet
 
-        from icemeta.spec.arrow import schema_from_arrow
-
-        try:
-            with storage.open_input(location) as file:
-                return schema_from_arrow(pyarrow.parquet.read_schema(file))
-        except (pyarrow.ArrowException, OSError) as error:
-            raise FormatError(f"{location} is not a sound Parquet file: {error}") from None
+        return schema_of_parquet(storage, location)
     try:
         return Schema.from_json(orjson.loads(storage.read(location).decode("utf-8-sig")))
     except ValueError as error:

@@ -83,3 +83,10 @@ def test_registering_a_moved_table_warns_and_a_lost_one_can_be_dropped(run, tmp_
     moved.unlink()
     run("table", "drop", "db.t")
     assert run("table", "list").stdout == ""
+
+
+def test_a_table_made_from_an_int96_file_holds_instants_as_spark_means_them(run):
+    rows = pa.table({"ts": pa.array([0], pa.timestamp("us", "UTC"))})
+    pq.write_table(rows, "spark.parquet", use_deprecated_int96_timestamps=True, store_schema=False)
+    run("table", "create", "db.t", "--schema", "spark.parquet")
+    assert run("describe", "db.t", "--json").rows[0]["schema"]["fields"][0]["type"] == "timestamptz"

@@ -71,6 +71,6 @@ def test_slips_against_the_server_are_explained_and_leave_no_doubt(tmp_path):
     (tmp_path / "t").mkdir()
     with Server(create_app(tmp_path), port=0) as server:
         assert "before /v1" in icemeta_cli("table", "list", "--catalog", f"{server.uri}/v1", status=2).stderr
-        refusal = icemeta_cli("register", "db.t", tmp_path / "t", "--catalog", server.uri, status=2).stderr
+        refusal = icemeta_cli("register", "db.t", f"file://{tmp_path}/t", "--catalog", server.uri, status=2).stderr
     assert "not a file" in refusal
     assert "may or may not" not in refusal

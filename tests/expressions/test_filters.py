@@ -83,6 +83,7 @@ def test_sql_binds_to_what_it_means(text, meaning):
         (col("id").isin(pa.chunked_array([[2], [1, None]])), "id IN (1, 2)"),
         (col("id").not_in(np.array([2, 1])), "id NOT IN (1, 2)"),
         (col("id").isin([]), "FALSE"),
+        (col("f").not_null() & col("f").not_nan(), "f IS NOT NULL AND f IS NOT NAN"),
         (col("ns").isin(pa.array([1], pa.timestamp("ns"))), "ns = '1970-01-01 00:00:00.000000001'"),
         (col("ts") == np.datetime64("2024-01-01T00:00:00", "ns"), "ts = '2024-01-01'"),
         (col("ts").between(date(2024, 1, 1), datetime(2024, 1, 2)), "ts BETWEEN '2024-01-01' AND '2024-01-02'"),

@@ -106,6 +106,12 @@ class FolderTables(Committer):
         if data == TOMBSTONE:
             return None
         metadata = parse_metadata(data, head.location)
+        if head.version is not None and deletes_old_versions(metadata):
+            # Two commits since the listing are enough to delete this version, and a slow writer may have created
+            # its own file under the name. That one was never committed.
+            newest = self._versions(name).head(thorough=True)
+            if newest is None or (newest.version or 0) > head.version + 1:
+                raise FileMissing(f"{head.location} is no longer the newest version")
         if head.version is None:
             read_only: str | None = (
                 f"{self._folder_of(name)} belongs to another catalog, so it is read-only as a folder. Open the table "

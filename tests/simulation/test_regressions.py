@@ -7,10 +7,14 @@ import pyarrow as pa
 import pytest
 
 from icemeta import CommitConflict, CommitUnknown, ValidationFailed
+from icemeta.catalog.folder import FolderCatalog
+from icemeta.catalog.protocol import TableDefinition, TableName
 from icemeta.data.deletes import write_equality_deletes
 from icemeta.data.writer import write_data_files
 from icemeta.manifests import EntryStatus, ManifestLayout, write_manifests
-from tests.support.tables import after, all_entries, another_handle, fails, new_table, scripted
+from icemeta.spec import SetProperties, serialize_metadata
+from icemeta.storage import MemoryStorage
+from tests.support.tables import SCHEMA, after, all_entries, another_handle, fails, new_table, scripted
 
 VERSIONS = pytest.mark.parametrize("version", [1, 2, 3])
 
@@ -151,3 +155,20 @@ def test_a_ready_made_v1_manifest_is_not_swapped_into_a_table_that_was_upgraded_
     another_handle(table).upgrade_format_version(2)
     with pytest.raises(ValidationFailed, match="without a sequence number"):
         table.rewrite_manifests(remove=table.manifests(), add=[new.listed(path, None)])
+
+
+def test_a_folder_is_not_loaded_from_a_deleted_version_that_a_slow_writer_created_again(monkeypatch):
+    storage, name = MemoryStorage(), TableName((), "t")
+    writer, reader = (FolderCatalog("memory://warehouse", storage=storage) for _ in range(2))
+    properties = {"write.metadata.delete-after-commit.enabled": "true", "write.metadata.previous-versions-max": "1"}
+    first = writer.create(name, TableDefinition(SCHEMA, properties=properties))
+
+    def overtaken(location):
+        monkeypatch.undo()
+        for number in "12":
+            writer.commit(name, [], [SetProperties({"by": number})])
+        storage.create(location, serialize_metadata(replace(first.metadata, properties=properties | {"by": "slow"})))
+        return storage.stamp(location)
+
+    monkeypatch.setattr(storage, "stamp", overtaken)
+    assert reader.load(name).metadata.properties["by"] == "2"

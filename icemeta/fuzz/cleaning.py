@@ -94,7 +94,7 @@ class Cleaner:
         with suppress(Malformed):
             table = read_table(self._present[name].body)
             if self._token in table["location"]:
-                # A purge reads each snapshot's manifest list, and ours were never written.
+                # A purge reads each snapshot's manifest list, and ours are seldom written.
                 if table["snapshots"]:
                     updates = [{"action": "remove-snapshot-ref", "ref-name": ref} for ref in table["refs"]]
                     updates += [{"action": "remove-snapshots", "snapshot-ids": [one]} for one in table["snapshots"]]

@@ -59,6 +59,9 @@ class Race:
 
     def _round(self, moves: list[Node], pool: ThreadPoolExecutor) -> None:
         requests = [self._prepare(move, client) for client, move in enumerate(moves, 1)]
+        # Written now, so that no client is held back at the start.
+        for request in filter(None, requests):
+            self._sandbox.lists.provide(request)
         self._sandbox.target.throttle.save_up(2 * len(moves))
         go: Future[None] = Future()
         with _eager_switching():

@@ -9,6 +9,7 @@ from xml.etree import ElementTree
 import orjson
 
 from icemeta.fuzz.findings import Finding
+from icemeta.fuzz.model.tables import escaped
 from icemeta.fuzz.replays import replay_json
 from icemeta.fuzz.sandbox import Tally
 from icemeta.fuzz.sequential import CHECK
@@ -105,13 +106,13 @@ class FuzzReport:
         }
 
     def to_junit(self) -> str:
-        """A case that fails for each new finding, and one for the run as a whole."""
+        """A case that fails for each new finding, and one for the run. XML cannot hold control characters."""
         suite = ElementTree.Element("testsuite", name="icemeta fuzz", time=f"{self.seconds:.3f}")
 
         def add(group: str, name: str, outcome: str | None, message: str = "", lines: tuple[str, ...] = ()) -> None:
-            case = ElementTree.SubElement(suite, "testcase", classname=f"icemeta.fuzz.{group}", name=_escaped(name))
+            case = ElementTree.SubElement(suite, "testcase", classname=f"icemeta.fuzz.{group}", name=escaped(name))
             if outcome:
-                ElementTree.SubElement(case, outcome, message=_escaped(message)).text = "\n".join(map(_escaped, lines))
+                ElementTree.SubElement(case, outcome, message=escaped(message)).text = "\n".join(map(escaped, lines))
 
         add("run", "the run reached its end", "error" if self.stopped else None, self.stopped or "")
         for finding in self.findings:
@@ -121,7 +122,7 @@ class FuzzReport:
             add("skipped", what, "skipped", why)
         for key, tag in {"tests": "testcase", "failures": "failure", "errors": "error", "skipped": "skipped"}.items():
             suite.set(key, str(len(suite.findall(f".//{tag}"))))
-        ElementTree.SubElement(suite, "system-out").text = _escaped(self.summary)
+        ElementTree.SubElement(suite, "system-out").text = escaped(self.summary)
         root = ElementTree.Element("testsuites")
         root.append(suite)
         ElementTree.indent(root)
@@ -152,8 +153,3 @@ def finding_lines(finding: Finding) -> Iterator[str]:
         client = f"client {event.client}: " if event.client else ""
         note = f" ({event.note})" if event.note and event.note != CHECK else ""
         yield f"  {'>' if event in finding.culprits else ' '}{number:3} {client}{event.request} -> {event.reply}{note}"
-
-
-def _escaped(text: str) -> str:
-    """XML cannot hold control characters at all."""
-    return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text)

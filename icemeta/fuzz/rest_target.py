@@ -14,6 +14,7 @@ from icemeta.errors import FormatError, NotAuthorized
 from icemeta.fuzz.messages import NO_REPLY, NOT_OFFERED, Reply, Request
 from icemeta.fuzz.targets import Throttle, one_line
 from icemeta.runtime import SYSTEM
+from icemeta.storage import Storage, open_storage
 
 _DEFAULTS = {"rest.client.socket-timeout-ms": "10000", "header.X-Iceberg-Access-Delegation": ""}
 _HANG_UP_AFTER_S = 0.001
@@ -58,6 +59,9 @@ class RestTarget:
 
     def new_key(self) -> str | None:
         return self._session.new_key() if self._config.key_lifetime_s else None
+
+    def storage(self, location: str) -> Storage:
+        return open_storage(self._config.properties)
 
     def delete_files(self, token: str) -> None:
         """Only the catalog can, when it is asked to purge."""

@@ -11,7 +11,8 @@ from icemeta.catalog.protocol import Namespace, TableName
 from icemeta.catalog.rest.wire import Endpoint
 from icemeta.errors import CatalogError
 from icemeta.fuzz.cleaning import Cleaner
-from icemeta.fuzz.messages import Event, Request
+from icemeta.fuzz.manifest_lists import ManifestLists
+from icemeta.fuzz.messages import NOT_OFFERED, Event, Reply, Request
 from icemeta.fuzz.targets import Target
 from icemeta.fuzz.vocabulary import NAMES
 
@@ -53,14 +54,22 @@ class Sandbox:
         self.owns_root = namespace is None
         self.nests = False
         self.deadline = math.inf
+        self.lists = ManifestLists(target, self.token)
         self._histories = count()
         self._cleaner = Cleaner(target, self.token, self.root, shared=shared)
         self._opened = False
 
     def open(self) -> None:
-        if not self.owns_root:
+        if self.owns_root:
+            self._create_root()
+        else:
             self._need(Request(Endpoint.LOAD_NAMESPACE, self.root), "It must exist.")
-            return
+        self.lists.probe(TableName(self.root, f"fuzz_{self.token}_probe_table"), self.send)
+        if self.lists.obstacle:
+            self.tally.declined["add-snapshot"] = self.lists.obstacle
+        self.clear()
+
+    def _create_root(self) -> None:
         self._need(create_namespace(self.root), "Name one that exists with --namespace.")
         child = (*self.root, f"fuzz_{self.token}_probe")
         self.nests = (
@@ -68,7 +77,6 @@ class Sandbox:
         )
         if not self.nests:
             self.tally.declined["nested namespaces"] = "the catalog refused to create one"
-        self.clear()
 
     def revive(self) -> Event | None:
         """If the sandbox's namespace has vanished, make it again and return the load that showed it gone."""
@@ -101,8 +109,9 @@ class Sandbox:
         """Every request passes here, so that whatever it may create is known before it leaves."""
         if request.writes:
             self._cleaner.expect(request)
+        obstacle = self.lists.provide(request)
         start = time.monotonic()
-        reply = self.target.send(request)
+        reply = Reply(NOT_OFFERED, message=f"not sent: {obstacle}") if obstacle else self.target.send(request)
         end = time.monotonic()
         self._cleaner.observe(request, reply)
         return Event(client, request, reply, start, end, note)
@@ -125,7 +134,10 @@ class Sandbox:
 
     def close(self) -> list[str]:
         """Remove everything, and return the names of what is still there."""
-        return self._cleaner.sweep() if self._opened else []
+        left = self._cleaner.sweep() if self._opened else []
+        if not left:
+            self.lists.delete()
+        return left
 
     def _need(self, request: Request, advice: str) -> None:
         reply = self.send(request).reply

@@ -70,7 +70,8 @@ class Sequence:
 
     def _write(self, request: Request) -> None:
         event, before = self._send(request), self._state
-        if request.key and event.reply.ok and not (again := self._send(request, "resent")).reply.ok:
+        again = self._send(request, "resent") if request.key and event.reply.ok else None
+        if again and not (again.reply.ok or again.reply.declined):
             text = "It had just succeeded under the same Idempotency-Key, so the catalog must answer as it did then."
             self._report("not-idempotent", request.operation, text, again, event)
         loads = {name: self._load(name) for name in request.tables}

@@ -11,7 +11,7 @@ import orjson
 from icemeta.catalog.protocol import CatalogBackend, LoadedTable, TableName
 from icemeta.catalog.rest import wire
 from icemeta.catalog.rest.wire import Endpoint, Json
-from icemeta.errors import CatalogError, FileMissing, FormatError, IcemetaError, Unsupported
+from icemeta.errors import CatalogError, FileMissing, FormatError, IcemetaError, StorageError, Unsupported
 from icemeta.fuzz.messages import NO_REPLY, NOT_OFFERED, Reply, Request, identifier
 from icemeta.spec import serialize_metadata
 from icemeta.storage import Storage, join
@@ -51,6 +51,9 @@ class Target(Protocol):
     def new_key(self) -> str | None:
         """An idempotency key, if the catalog takes them."""
 
+    def storage(self, location: str) -> Storage:
+        """How to reach a file of a table that the catalog has shown."""
+
     def delete_files(self, token: str) -> None:
         """Delete what dropped tables left in folders that have the token in their name."""
 
@@ -84,6 +87,13 @@ class BackendTarget:
 
     def new_key(self) -> None:
         return None
+
+    def storage(self, location: str) -> Storage:
+        # A copy, since racing clients add to it.
+        for folder, storage in reversed(self._locations.copy().items()):
+            if location.startswith(folder):
+                return storage
+        raise StorageError("the file is in no table's folder")
 
     def delete_files(self, token: str) -> None:
         folders = {}

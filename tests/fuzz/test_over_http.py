@@ -116,3 +116,43 @@ def test_no_report_holds_a_secret_or_live_markup(play):
 def test_wrong_credentials_are_an_error_and_no_finding():
     with serving(MemoryCatalog(), token="right") as uri, pytest.raises(NotAuthorized):
         fuzz_catalog(uri, {"token": "wrong"}, examples=1)
+
+
+def test_assert_create_beside_another_requirement_may_get_400_as_from_java(play):
+    def tamper(request, answer):
+        return problem(400, "IllegalArgumentException", "Invalid create") if answer.status == 409 else answer
+
+    create, uuid = {"do": "assert-create"}, {"do": "assert-table-uuid"}
+    assert ids(play([APPEND | {"require": [create, uuid]}], tamper)) == []
+    assert ids(play([APPEND | {"require": [create]}], tamper)) == ["wrong-status:commit-table:assert-create:400"]
+
+
+def test_400_for_a_stale_sequence_number_is_only_a_status_finding(play):
+    def tamper(request, answer):
+        return problem(400, "ValidationException", "stale") if answer.status == 409 else answer
+
+    stale = APPEND | {"update": [{"do": "append", "flaw": "stale-sequence-number"}]}
+    assert [finding.kind for finding in play([APPEND, stale], tamper).findings] == ["status"]
+
+
+def test_a_resend_that_is_turned_away_says_nothing_about_idempotency(play):
+    keys = []
+
+    def tamper(request, answer):
+        if key := request.headers.get("idempotency-key"):
+            keys.append(key)
+            return problem(403, "Forbidden", "quota") if keys.count(key) > 1 else answer
+        return edited(lambda _, body: body.update({"idempotency-key-lifetime": "PT30M"}))(request, answer)
+
+    assert ids(play([APPEND | {"twice": True}], tamper)) == []
+    assert len(keys) == 2
+
+
+@pytest.mark.parametrize("value", [None, "\x9b2J\u202e"])
+def test_a_strange_property_is_a_finding_in_printable_words(play, value):
+    def add(request, body):
+        body.get("metadata", {}).get("properties", {})["fuzz.extra"] = value
+
+    report = play([], edited(add))
+    assert ids(report) == ["wrong-result:create-table:properties"]
+    assert report.findings[0].explanation.isprintable()

@@ -26,7 +26,8 @@ NAMESPACE_WRITES = ("create_namespace", "drop_namespace", "update_namespace_prop
 class Watched:
     """Passes calls on, and notes them and how many were under way at once."""
 
-    def __init__(self, catalog):
+    def __init__(self, catalog, crowd=1):
+        self._crowd, self._crowded = crowd, threading.Event()
         self.catalog, self.calls, self.busiest, self._busy, self._lock = catalog, [], 0, 0, threading.Lock()
 
     def __getattr__(self, name):
@@ -37,7 +38,12 @@ class Watched:
                 self.calls.append((name, arguments))
                 self._busy += 1
                 self.busiest = max(self.busiest, self._busy)
+                if self._busy >= self._crowd:
+                    self._crowded.set()
             try:
+                # Racing clients wait for each other, so that their meeting is not left to the scheduler.
+                if threading.current_thread() is not threading.main_thread():
+                    self._crowded.wait(1)
                 time.sleep(0.0002)
                 return method(*arguments, **options)
             finally:
@@ -107,7 +113,7 @@ def test_what_cannot_be_removed_is_named():
 
 @pytest.mark.parametrize("clients", [1, 3])
 def test_no_more_requests_are_under_way_than_there_are_clients(clients):
-    watched = Watched(MemoryCatalog())
+    watched = Watched(MemoryCatalog(), crowd=clients)
     assert_no_findings(watched, examples=9, clients=clients)
     assert watched.busiest == clients
 

@@ -8,7 +8,7 @@ from icemeta.catalog.protocol import Namespace, TableName
 from icemeta.catalog.rest.wire import Endpoint
 from icemeta.fuzz.messages import Request, short_name
 from icemeta.fuzz.model import tables
-from icemeta.fuzz.model.commits import CONFLICT, INVALID, Commit, Objection, failed
+from icemeta.fuzz.model.commits import BAD_REQUEST, CONFLICT, INVALID, Commit, Objection, failed
 from icemeta.fuzz.model.tables import Json, Table
 
 NOT_FOUND = frozenset({404})
@@ -121,6 +121,9 @@ def _commit(result: Prediction, state: State, name: TableName, change: Json, see
     else:
         result.need_table(state, name)
     result.objections += filter(None, (failed(requirement, table) for requirement in change["requirements"]))
+    if creates and table and len(change["requirements"]) > 1:
+        # No table could meet them all, so Java calls the request invalid before it looks at any.
+        result.objections.append(Objection("assert-create", "assert-create has other requirements", BAD_REQUEST))
     if table is None and not creates:
         return
     commit = Commit(table or tables.blank_table(), seen)

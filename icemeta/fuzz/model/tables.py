@@ -29,7 +29,7 @@ _REQUIRED = {
     3: ("next-row-id",),
 }
 # A catalog may skip ids. It must never hand one out twice.
-_MAY_BE_HIGHER = ("last-column-id", "last-partition-id")
+_MAY_BE_HIGHER = ("last-column-id", "last-partition-id", "next-row-id")
 _COMPARED_BY_RULE = ("snapshot-log", "metadata-log", "last-updated-ms", "metadata-location", "absent")
 _CLOCK_SKEW_MS = 60_000
 
@@ -201,16 +201,24 @@ def is_usable(table: Table) -> bool:
     )
 
 
+def escaped(text: str) -> str:
+    if text.isprintable():
+        return text
+    return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text)
+
+
 def shown(value: object) -> str:
-    text = orjson.dumps(value, option=orjson.OPT_NON_STR_KEYS, default=str).decode()
+    # JSON leaves some control characters as they are, and a terminal would obey them.
+    text = escaped(orjson.dumps(value, option=orjson.OPT_NON_STR_KEYS, default=str).decode())
     return "absent" if value is None else text if len(text) <= 200 else text[:200] + "..."
 
 
 def contrast(path: str, expected: Any, found: Any) -> str:
     """The innermost difference, in words."""
     if isinstance(expected, dict) and isinstance(found, dict):
-        key = next(key for key in (*expected, *found) if expected.get(key) != found.get(key))
-        return contrast(f"{path}[{shown(key)}]", expected.get(key), found.get(key))
+        for key in (*expected, *found):
+            if expected.get(key) != found.get(key):
+                return contrast(f"{path}[{shown(key)}]", expected.get(key), found.get(key))
     return f"{path} should be {shown(expected)}, but is {shown(found)}"
 
 

@@ -206,6 +206,8 @@ class Bench:
             while len(done) < most and sum(wall for run in done for wall, _ in run.laps) < self.seconds:
                 if table and done:
                     table.restore()
+                if table:
+                    table.read_into_cache()
                 done.append(self._run(engine, work, arguments | fresh(), rehearsal))
             check(done[-1].answer)
             output_bytes = table.new_manifest_bytes() // len(done[-1].laps) if table else None

@@ -87,6 +87,11 @@ class StoredTable:
             os.link(self._original / path, self.folder / path)
         (self.folder / HINT).write_text(json.loads(self._notes.read_text())["hint"])
 
+    def read_into_cache(self) -> None:
+        """Otherwise the engine that runs first would wait for the disk, and the others would not."""
+        for path in self.files:
+            (self.folder / path).read_bytes()
+
     def new_manifest_bytes(self) -> int:
         """The size of the manifests and manifest lists that a run added."""
         added = _files(self.folder) - self.files

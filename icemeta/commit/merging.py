@@ -54,6 +54,7 @@ class MergeTask:
     path: str
     snapshot_id: int
     may_repeat: bool = False
+    threads: int = CORES
 
 
 def run_merge(task: MergeTask) -> Output:
@@ -61,7 +62,9 @@ def run_merge(task: MergeTask) -> Output:
 
     sources = load_sources(task.storage, task.bin.manifests)
     try:
-        merged = merge_manifests(sources, task.layout, snapshot_id=task.snapshot_id, remove=dict(task.bin.remove))
+        merged = merge_manifests(
+            sources, task.layout, snapshot_id=task.snapshot_id, remove=dict(task.bin.remove), threads=task.threads
+        )
     except Unsupported as error:
         if task.bin.remove:
             raise
@@ -94,6 +97,8 @@ class Merger:
         """Each bin's result. A bin that cannot be merged without losing a field gives its own manifests back."""
         metadata, workspace = attempt.metadata, attempt.workspace
         version = metadata.format_version
+        # Bins that run side by side share the cores: more threads than cores only queue for the GIL.
+        threads = -(-CORES // min(len(bins) or 1, _BINS_AT_ONCE))
         tasks = [
             MergeTask(
                 each,
@@ -102,6 +107,7 @@ class Merger:
                 workspace.new_manifest_path(metadata),
                 snapshot_id,
                 may_repeat=attempt.executor is not None,
+                threads=threads,
             )
             for each in bins
             if (version, each) not in self._done

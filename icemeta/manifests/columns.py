@@ -23,7 +23,7 @@ from icemeta.manifests.objects import entries_from_columns, entry_column_names
 from icemeta.manifests.reading import check_counts, open_manifest
 
 # Enough cursors to outweigh NumPy's cost for each call, and few enough to stay in the processor's cache.
-_BATCH_BYTES, _BATCH_ENTRIES, _MAX_BATCH_BYTES = 2 << 20, 4000, 8 << 20
+_BATCH_BYTES, _BATCH_ENTRIES, _MAX_BATCH_BYTES = 4 << 20, 8000, 8 << 20
 
 _LONG, _INT = Node("long"), Node("int")
 _LATER_FIELDS = {

@@ -33,7 +33,7 @@ from icemeta.manifests.reading import open_manifest
 from icemeta.manifests.splice import Carried, carry_over, splice
 from icemeta.manifests.summaries import Summaries
 from icemeta.manifests.writing import BLOCK_BYTES
-from icemeta.runtime import run_tasks
+from icemeta.runtime import CORES, run_tasks
 
 __all__ = ["Merged", "PathCounts", "PortionMaker", "merge_manifests"]
 
@@ -48,6 +48,7 @@ def merge_manifests(
     *,
     snapshot_id: int | None = None,
     remove: Removals = MappingProxyType({}),
+    threads: int = CORES,
 ) -> Merged:
     """One manifest with the entries of all these, which share a spec and a content.
 
@@ -58,7 +59,8 @@ def merge_manifests(
     sources = list(sources)
     remaining = iter(sources)
     tasks = [list(islice(remaining, len(batch))) for batch in batches(source.listed for source in sources)]
-    return assemble(list(run_tasks(partial(_merge_batch, layout, snapshot_id, remove), tasks)), layout)
+    portions = run_tasks(partial(_merge_batch, layout, snapshot_id, remove), tasks, threads=threads)
+    return assemble(list(portions), layout)
 
 
 class PortionMaker:

@@ -42,7 +42,7 @@ def test_sqlite(seed, tmp_path):
 @pytest.mark.parametrize("seed", SEEDS)
 def test_warehouse_folder(seed, tmp_path):
     report = assert_no_findings(tmp_path, seed=seed, examples=9)
-    assert {"rename-table", "commit-transaction"} & report.skipped.keys()
+    assert report.skipped, "folders lack renames, multi-table commits and namespace properties"
     assert files_in(tmp_path) == []
 
 

@@ -21,7 +21,7 @@ T = TypeVar("T")
 Origin = tuple[str, str]
 """A scheme and an authority."""
 
-_ASKED_BEFORE_LISTING = 100
+_ASKED_BEFORE_LISTING = 16
 
 
 @dataclass(eq=False, slots=True)
@@ -43,12 +43,20 @@ class _Links:
             return None
         self._asked += 1
         if self._asked == _ASKED_BEFORE_LISTING:
-            with suppress(OSError, ValueError), os.scandir(self._folder) as entries:
-                self._names = {entry.name for entry in entries if entry.is_symlink()}
+            self._names = self._list()
         path = os.path.join(self._folder, name)
         if os.path.islink(path) and os.path.exists(path):  # a loop of links does not exist
             return os.path.join(real_location(self._folder), os.readlink(path))
         return None
+
+    def _list(self) -> set[str] | None:
+        try:
+            with os.scandir(self._folder) as entries:
+                return {entry.name for entry in entries if entry.is_symlink()}
+        except FileNotFoundError:
+            return set()
+        except (OSError, ValueError):  # a folder that cannot be listed may still hold links
+            return None
 
 
 class Candidates(Generic[T]):

@@ -3,10 +3,10 @@ from decimal import Decimal
 from uuid import UUID
 
 import pytest
-from icemeta.spec.arrow import from_internal_list
 
 from icemeta.manifests import PartitionSummary, merge_summaries, summarize
 from icemeta.manifests.arrow_summaries import summarize_arrays
+from icemeta.spec.arrow import from_internal_list
 from tests.support.manifests import layout_of
 
 NAN = float("nan")

@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 _BINS_AT_ONCE = min(CORES, 4)
 # On a remote store a small bin is mostly two waits, and a delete can make a thousand such bins.
 _REMOTE_BINS_AT_ONCE, _REMOTE_BYTES_AT_ONCE = 16, 16 << 20
+_TINY_ENTRIES = 8
 
 
 def target_size(metadata: TableMetadata) -> int:
@@ -98,7 +99,7 @@ class Merger:
         metadata, workspace = attempt.metadata, attempt.workspace
         version = metadata.format_version
         # Bins that run side by side share the cores: more threads than cores only queue for the GIL.
-        threads = -(-CORES // min(len(bins) or 1, _BINS_AT_ONCE))
+        threads = 1 if _are_tiny(bins) else -(-CORES // min(len(bins), _BINS_AT_ONCE))
         tasks = [
             MergeTask(
                 each,
@@ -130,9 +131,15 @@ class Merger:
         return [self._done[version, each] for each in bins]
 
 
+def _are_tiny(bins: Sequence[Bin]) -> bool:
+    """Such manifests take their time in Python, where a second thread only slows the first."""
+    counts = [manifest.live_files_count or 0 for each in bins for manifest in each.manifests]
+    return sum(counts) <= _TINY_ENTRIES * len(counts)
+
+
 def _bins_at_once(tasks: Sequence[MergeTask]) -> int:
     if all(is_local(task.path) for task in tasks):
-        return _BINS_AT_ONCE
+        return 1 if _are_tiny([task.bin for task in tasks]) else _BINS_AT_ONCE
     largest = max(sum(manifest.manifest_length for manifest in task.bin.manifests) for task in tasks)
     return max(_BINS_AT_ONCE, min(_REMOTE_BINS_AT_ONCE, _REMOTE_BYTES_AT_ONCE // max(largest, 1)))
 

@@ -14,6 +14,7 @@ from icemeta.storage.locations import join, local_path
 from icemeta.storage.protocol import FileInfo
 
 _ABSENT = (FileNotFoundError, NotADirectoryError)
+_READ_WITHOUT_WAITING = os.O_RDONLY | getattr(os, "O_NONBLOCK", 0) | getattr(os, "O_BINARY", 0)
 _NO_HARD_LINKS = (errno.EPERM, errno.ENOTSUP, errno.ENOSYS)
 
 
@@ -24,8 +25,17 @@ class LocalStorage:
     fsync: bool = True
 
     def read(self, location: str) -> bytes:
-        with _failures("read", location), _open_regular(location) as file:
-            return file.readall()
+        # A table can have thousands of tiny manifests, and a file object would double the system calls for each.
+        with _failures("read", location):
+            descriptor = os.open(local_path(location), _READ_WITHOUT_WAITING)
+            try:
+                stat = os.fstat(descriptor)
+                if not S_ISREG(stat.st_mode):
+                    raise StorageError(f"Cannot read {location}: it is not a file")
+                data = os.read(descriptor, stat.st_size + 1)
+                return data if len(data) == stat.st_size else data + io.FileIO(descriptor, closefd=False).readall()
+            finally:
+                os.close(descriptor)
 
     def read_range(self, location: str, offset: int, length: int) -> bytes:
         with _failures("read", location), io.BufferedReader(_open_regular(location)) as file:

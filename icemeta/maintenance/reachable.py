@@ -16,7 +16,7 @@ from icemeta.manifests import (
     with_counts,
 )
 from icemeta.runtime import CORES, Progress, chunked, run_tasks
-from icemeta.scan.listing import load_sources, snapshot_manifests
+from icemeta.scan.listing import TOTALS, load_sources, snapshot_manifests
 from icemeta.spec import Snapshot, TableMetadata
 from icemeta.storage import Storage, is_local
 
@@ -24,7 +24,6 @@ REMOTE_THREADS = 16
 
 # A task decodes its first list in full, so many small ones pay only where they hide waiting or use other processes.
 _LOCAL_LISTS_PER_TASK, _LISTS_PER_TASK = 500, 100
-_TOTALS = {ManifestContent.DATA: "total-data-files", ManifestContent.DELETES: "total-delete-files"}
 
 
 @dataclass(frozen=True, slots=True)
@@ -91,7 +90,7 @@ def _read_lists(
             if row.live_files_count is None:
                 row = with_counts(ManifestSource(row, storage.read(row.manifest_path)), _layout(metadata, row))
             live[row.content] += row.live_files_count or 0
-        for content, key in _TOTALS.items():
+        for content, key in TOTALS.items():
             total = snapshot.summary_count(key)
             if total is not None and live[content] < total:
                 raise FormatError(

@@ -27,6 +27,8 @@ SEAL_KEY = "icemeta.list.v1"
 """Marks a list whose rows were all checked when it was written."""
 
 _CODEC = "deflate"
+# Avro's Python and Rust libraries end a block with the row that reaches the first size, and Java's with the second.
+_FULL_BLOCK_BYTES = (16_000, 64_000)
 _CONTENTS = {value: ManifestContent(value or 0) for value in (None, *ManifestContent)}
 _FIELDS = tuple(field.name for field in fields(ManifestFile))
 _summary = lru_cache(maxsize=4096)(PartitionSummary)
@@ -69,6 +71,16 @@ class ManifestList(Sequence[ManifestFile]):
         rows = _manifest_files(self._records, self.location)
         vars(self).pop("_records", None)
         return rows
+
+    def may_be_cut(self) -> bool:
+        """Whether it ends where a writer would begin a block, and no checksum says that it is whole."""
+        if not self._length:
+            return True
+        last = self._container.blocks[-1]
+        if self._container.nonce is not None or not last.count:
+            return False
+        size = len(self.inflate(last))
+        return any(full <= size < full + 2 * size // last.count for full in _FULL_BLOCK_BYTES)
 
     def reusable_blocks(self, format_version: int) -> Sequence[Block] | None:
         """The blocks, if a list of this version can hold them as they are."""

@@ -5,9 +5,11 @@ from functools import lru_cache
 
 from icemeta.avro.container import MAGIC, read_container
 from icemeta.errors import FormatError, Unsupported
-from icemeta.manifests import ManifestFile, ManifestList, ManifestSource
+from icemeta.manifests import ManifestContent, ManifestFile, ManifestList, ManifestSource
 from icemeta.spec import Snapshot
 from icemeta.storage import Storage
+
+TOTALS = {ManifestContent.DATA: "total-data-files", ManifestContent.DELETES: "total-delete-files"}
 
 # Keyed by their bytes, so a list is still read each time and only decoded once. One of this size has about 20,000 rows.
 _recent_list = lru_cache(maxsize=4)(ManifestList)
@@ -48,14 +50,22 @@ def written_by(snapshot: Snapshot, manifests: Iterable[ManifestFile]) -> list[Ma
 
 
 def open_list(data: bytes, snapshot: Snapshot) -> ManifestList:
-    """A list that is cut after its header still decodes, and the next commit would make the loss final."""
+    """A list that is cut between two blocks still decodes, and the next commit would make the loss final.
+
+    Sound tables can have totals that are too high, so missing files count only where the list also ends as a cut would.
+    """
     location = str(snapshot.manifest_list)
     if snapshot.key_id is not None and not data.startswith(MAGIC):
         raise Unsupported(f"{location} is encrypted, and icemeta does not support encryption")
     listed = _recent_list(data, location) if len(data) <= _LARGEST_KEPT_LIST else ManifestList(data, location)
-    total = snapshot.summary.get("total-data-files", "0")
-    if not listed and total.isdecimal() and total.strip("0"):
-        raise FormatError(f"{listed.location} is truncated: it is empty, and its snapshot has {total[:20]} data files")
+    if listed.may_be_cut():
+        for content, key in TOTALS.items():
+            counts = [row.live_files_count for row in listed if row.content == content]
+            found, total = sum(filter(None, counts)), snapshot.summary_count(key) or 0
+            if None not in counts and found < total:
+                raise FormatError(
+                    f"{location} is truncated: it holds {found} files, and its snapshot has {key}={total}"
+                )
     return listed
 
 

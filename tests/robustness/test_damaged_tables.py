@@ -8,7 +8,7 @@ from hypothesis import given
 
 from icemeta import FormatError
 from icemeta.data.deletes import write_equality_deletes, write_position_deletes
-from tests.support.manifests import with_foreign_sync, without_last_block
+from tests.support.manifests import avro_file, avro_parts, with_foreign_sync, without_last_block
 from tests.support.mutations import damaged_bytes, damaged_inside, randoms, refusal
 from tests.support.tables import another_handle, data_file, new_table
 
@@ -88,3 +88,34 @@ def test_another_writers_list_that_is_cut_after_its_header_is_no_empty_table():
         with pytest.raises(FormatError, match=path):
             operation(another_handle(table))
     assert not table.check().ok
+
+
+def with_a_foreign_list(block_bytes, rows=slice(None)):
+    table = new_table(2, ["region"])
+    for number in range(100):  # long bounds fill a block with few rows
+        table.append_files([data_file(f"f{number}", partition=("r" * 500,))], merge=False)
+
+    def as_fastavro_writes(data):
+        schema, records, _ = avro_parts(data)
+        return avro_file(schema, records[rows], sync_interval=block_bytes)
+
+    damage(table, table.current_snapshot().manifest_list, as_fastavro_writes)
+    return table
+
+
+@pytest.mark.parametrize("block_bytes", [16_000, 64_000])
+def test_another_writers_list_that_is_cut_between_blocks_stops_reads_and_commits(block_bytes):
+    table = with_a_foreign_list(block_bytes)
+    assert len(another_handle(table).scan().plan_files()) == 100
+    path, before = table.current_snapshot().manifest_list, table.metadata_location
+    damage(table, path, without_last_block)
+    for operation in (READS[1], *WRITES):
+        with pytest.raises(FormatError, match=f"{path} is truncated.*total-data-files=100"):
+            operation(another_handle(table))
+    assert table.refresh().metadata_location == before
+
+
+def test_totals_that_are_too_high_do_not_lock_a_table():
+    table = another_handle(with_a_foreign_list(64_000, slice(90)))
+    WRITES[0](table)
+    assert len(table.scan().plan_files()) == 91

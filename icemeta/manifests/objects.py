@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from icemeta.avro.vectors import Ints
+from icemeta.avro.vectors import Ints, to_arrow
 from icemeta.manifests.avro_schemas import BOUND_MAPS, COUNT_MAPS
 from icemeta.manifests.building import build_all
 from icemeta.manifests.entries import DataFile, EntryStatus, FileContent, ManifestEntry
@@ -54,10 +54,11 @@ def distinct_partitions(table: pa.Table, kind: StructType) -> tuple[list[tuple[A
     for field, column in zip(kind.fields, columns, strict=True):
         if column.null_count < len(column):
             own, own_count = _numbered(stored(field.type, column))
-            places, count = _numbered(pa.array(places * own_count + own))
+            places, count = _numbered(to_arrow(places * own_count + own))
     examples = np.empty(count, np.int64)
     examples[places] = np.arange(len(table))
-    values = [to_internal_list(f.type, column.take(examples)) for f, column in zip(kind.fields, columns, strict=True)]
+    rows = to_arrow(examples)
+    values = [to_internal_list(f.type, column.take(rows)) for f, column in zip(kind.fields, columns, strict=True)]
     return list(zip(*values, strict=True)) if values else [()], places
 
 

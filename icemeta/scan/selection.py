@@ -10,6 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from icemeta.avro.vectors import to_arrow
 from icemeta.expressions import Bound
 from icemeta.expressions.rows import Mask, to_mask
 from icemeta.manifests import (
@@ -93,7 +94,7 @@ def select(task: Selection) -> Selected:
     starts = np.cumsum(sizes) - sizes
     result.manifest_index = np.searchsorted(starts, rows, "right") - 1
     result.positions = rows - starts[result.manifest_index]
-    chosen = table if len(rows) == table.num_rows else table.take(rows)
+    chosen = table if len(rows) == table.num_rows else table.take(to_arrow(rows))
     if wanted.whole:
         result.whole = pruner.must_match(chosen, by_statistics=task.layout.content == ManifestContent.DATA).tolist()
     if wanted.residuals:

@@ -21,7 +21,7 @@ def compress(codec: str, data: bytes | memoryview, level: int | None = None) -> 
     match codec:
         case "deflate":
             if level is None:
-                return igzip_lib.compress(data, 2, igzip_lib.COMP_DEFLATE)
+                return igzip_lib.compress(data, 1, igzip_lib.COMP_DEFLATE, igzip_lib.MEM_LEVEL_EXTRA_LARGE)
             return zlib.compress(data, level, _RAW_DEFLATE)
         case "zstandard":
             return bytes(_zstd().compress(data, 1 if level is None else level))

@@ -23,6 +23,10 @@ Rows = Ints | slice
 # Arrow's binary arrays index their bytes with 32 bits, and one file may inflate to 1 GiB.
 _MAX_PART_BYTES = 1 << 29
 
+# glibc keeps freed memory up to twice the largest block that was ever freed, counting those under 32 MiB (mallopt(3)).
+# Without this one, which is never touched, each batch's buffers go back to the system and are faulted in again.
+np.empty(31 << 20, np.uint8)
+
 
 class Longs(NamedTuple):
     """A column of optional integers. What is not valid holds 0."""

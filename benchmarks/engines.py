@@ -1,5 +1,6 @@
 """The engines that are timed. Each runs a piece of work by name: a function in `work/`, or a case of `Work.java`."""
 
+import gc
 import importlib
 import multiprocessing
 from concurrent.futures import ProcessPoolExecutor
@@ -58,6 +59,7 @@ def _run(module: str, work: str, arguments: dict[str, Any], rehearsal: dict[str,
     function = getattr(importlib.import_module(f"benchmarks.work.{module}"), work)
     if rehearsal is not None:
         function(Clock(), **rehearsal)
+    gc.collect()  # the full collection that the imports have made due is theirs to pay for
     clock = Clock()
     answer = function(clock, **arguments)
     return Run(answer, clock.laps, clock.peak_bytes, clock.figures)

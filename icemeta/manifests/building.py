@@ -2,7 +2,6 @@
 
 import gc
 import os
-import sys
 from collections import deque
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -17,7 +16,7 @@ _pauses: list[None] = []
 
 def build_all(kind: type[T], count: int, columns: Mapping[str, Iterable[Any]]) -> list[T]:
     """Instances of a frozen dataclass with slots, from a column for every field, with no Python call for each."""
-    with _collector_paused():
+    with collector_paused():
         made: list[T] = list(map(object.__new__, repeat(kind, count)))
         for name, column in columns.items():
             deque(map(getattr(kind, name).__set__, made, column), maxlen=0)
@@ -31,12 +30,12 @@ def replace_all(kind: type[T], values: Sequence[T], **columns: Iterable[Any]) ->
 
 
 @contextmanager
-def _collector_paused() -> Iterator[None]:
-    """Python 3.11 looks for cycles after every 700 new objects, which is a third of planning a million files.
+def collector_paused() -> Iterator[None]:
+    """For a loop that makes many objects and waits for nothing.
 
-    Later versions wait until a loop in C has ended, and this does the same.
+    Python looks for cycles after every few hundred new objects, which is a third of planning a million files.
     """
-    if sys.version_info >= (3, 12) or not gc.isenabled():
+    if not gc.isenabled():
         yield
         return
     _pauses.append(None)

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from icemeta.errors import FormatError
 from icemeta.manifests import DataFile, FileContent, ManifestEntry
+from icemeta.manifests.building import collector_paused
 from icemeta.spec import TableMetadata
 
 if TYPE_CHECKING:
@@ -15,6 +16,9 @@ if TYPE_CHECKING:
     from icemeta.scan.equality import EqualityDeletes
 
 _FILE_PATH_ID = 2147483546  # spec: Reserved Field IDs
+
+_OfOneFile = tuple[DataFile, int, Hashable]
+"""A delete file that is about one data file, with its sequence number and its partition's key."""
 
 
 def partition_key(spec_id: int, partition: Sequence[Any]) -> Hashable:
@@ -72,26 +76,27 @@ class DeleteIndex:
 
     def __init__(self, metadata: TableMetadata, entries: Iterable[ManifestEntry], *, one_snapshot: bool = True) -> None:
         self._metadata, self._one_snapshot = metadata, one_snapshot
-        self._vectors: dict[str, list[ManifestEntry]] = defaultdict(list)
-        self._by_path: dict[str, list[ManifestEntry]] = defaultdict(list)
+        self._vectors: dict[str, list[_OfOneFile]] = defaultdict(list)
+        self._by_path: dict[str, list[_OfOneFile]] = defaultdict(list)
         positions: dict[Hashable, list[ManifestEntry]] = defaultdict(list)
         equalities: dict[Hashable, list[ManifestEntry]] = defaultdict(list)
         unpartitioned = {spec.spec_id for spec in metadata.partition_specs if spec.is_unpartitioned}
-        for entry in entries:
-            file = entry.data_file
-            if file.content == FileContent.EQUALITY_DELETES:
-                equalities[None if file.spec_id_in(self._metadata) in unpartitioned else self._partition(file)].append(
-                    entry
-                )
-            elif (path := referenced_path(file)) is not None:
-                (self._vectors if file.is_deletion_vector else self._by_path)[path].append(entry)
-            elif file.is_deletion_vector:
-                raise FormatError(f"The deletion vector in {file.file_path} has no referenced_data_file")
-            else:
-                positions[self._partition(file)].append(entry)
+        entries = list(entries)
+        with collector_paused():
+            for entry, partition in zip(entries, self._partitions(entries), strict=True):
+                file = entry.data_file
+                if (path := referenced_path(file)) is not None:
+                    by_path = self._vectors if file.is_deletion_vector else self._by_path
+                    by_path[path].append((file, sequence_of(entry), partition))
+                elif file.content == FileContent.EQUALITY_DELETES:
+                    equalities[None if file.spec_id_in(metadata) in unpartitioned else partition].append(entry)
+                elif file.is_deletion_vector:
+                    raise FormatError(f"The deletion vector in {file.file_path} has no referenced_data_file")
+                else:
+                    positions[partition].append(entry)
         for path, vectors in self._vectors.items():
             if one_snapshot and len(vectors) > 1:
-                names = " and ".join(vector.data_file.file_path for vector in vectors[:2])
+                names = " and ".join(vector.file_path for vector, _, _ in vectors[:2])
                 raise FormatError(f"{path} has more than one deletion vector, in {names}")
         self._positions = {partition: BySequence(group) for partition, group in positions.items()}
         self._equalities: EqualityDeletes | None = None
@@ -112,12 +117,9 @@ class DeleteIndex:
         """The deletes of each data file. Statistics come from `columns` if given, or else from the entries."""
         if not self:
             return [()] * len(entries)
-        files = [entry.data_file for entry in entries]
-        # Files that were read together share one tuple for each partition, so few keys need be made.
-        shared = [(file.spec_id, id(file.partition)) for file in files]
-        keys = {which: self._partition(file) for which, file in dict(zip(shared, files, strict=True)).items()}
-        partitions = list(map(keys.__getitem__, shared))
-        found = list(map(self._position_deletes, entries, partitions))
+        with collector_paused():
+            partitions = self._partitions(entries)
+            found = list(map(self._position_deletes, entries, partitions))
         if self._equalities is None:
             return found
         by_equality = self._equalities.match(entries, partitions, columns)
@@ -130,18 +132,22 @@ class DeleteIndex:
         shared = self._positions[partition].since(sequence_of(entry)) if partition in self._positions else ()
         return shared + self._own(entry, partition, self._by_path[path]) if path in self._by_path else shared
 
-    def _own(self, entry: ManifestEntry, partition: Hashable, deletes: list[ManifestEntry]) -> tuple[DataFile, ...]:
-        path, found = entry.data_file.file_path, []
-        for delete in deletes:
-            file = delete.data_file
-            if sequence_of(delete) < sequence_of(entry):
+    def _own(self, entry: ManifestEntry, partition: Hashable, deletes: list[_OfOneFile]) -> tuple[DataFile, ...]:
+        path, own_number, found = entry.data_file.file_path, sequence_of(entry), []
+        for file, sequence_number, listed_in in deletes:
+            if sequence_number < own_number:
                 if self._one_snapshot and file.is_deletion_vector:
                     raise FormatError(f"The deletion vector in {file.file_path} is older than its data file {path}")
-            elif self._one_snapshot and self._partition(file) != partition:
+            elif self._one_snapshot and listed_in != partition:
                 raise FormatError(f"{file.file_path} holds deletes for {path}, but is listed in another partition")
             else:
                 found.append(file)
         return tuple(found)
 
-    def _partition(self, file: DataFile) -> Hashable:
-        return partition_key(file.spec_id_in(self._metadata), file.partition)
+    def _partitions(self, entries: Sequence[ManifestEntry]) -> list[Hashable]:
+        """Files that were read together share one tuple for each partition, so few keys need be made."""
+        files = [entry.data_file for entry in entries]
+        shared = [(file.spec_id, id(file.partition)) for file in files]
+        examples = dict(zip(shared, files, strict=True))
+        keys = {which: partition_key(one.spec_id_in(self._metadata), one.partition) for which, one in examples.items()}
+        return list(map(keys.__getitem__, shared))

@@ -37,17 +37,17 @@ class Workers:
 
 
 def list_changes(
-    storage: Storage, snapshots: Iterable[Snapshot], *, lenient: bool = False
+    storage: Storage, snapshots: Iterable[Snapshot], *, lenient: bool = False, whole: bool = True
 ) -> Iterator[tuple[Snapshot, Sequence[ManifestFile], bool]]:
     """Each snapshot with its manifests, or with only those in front of the last snapshot's and then True.
 
     A history of appends has a number of list rows that is quadratic in its length, and this decodes few of them.
-    With `lenient`, a snapshot whose list is missing or damaged is left out.
+    With `lenient`, a snapshot whose list is missing or damaged is left out. `whole` is as for `snapshot_manifests`.
     """
     previous: Sequence[ManifestFile] = ()
     for snapshot in snapshots:
         try:
-            listed = snapshot_manifests(storage, snapshot)
+            listed = snapshot_manifests(storage, snapshot, whole=whole)
             added = None
             if isinstance(listed, ManifestList) and isinstance(previous, ManifestList):
                 added = listed.added_to(previous)
@@ -81,7 +81,8 @@ def _read_lists(
     # Whole rows are the keys: two lists that disagree about one manifest are each held against it.
     found: dict[ManifestFile, None] = {}
     live = dict.fromkeys(ManifestContent, 0)
-    for snapshot, rows, continues in list_changes(storage, snapshots, lenient=lenient):
+    # A cut list fails the stricter test of the totals below or, if lenient, still names some files.
+    for snapshot, rows, continues in list_changes(storage, snapshots, lenient=lenient, whole=False):
         found |= dict.fromkeys(rows)
         if lenient:
             continue

@@ -16,12 +16,15 @@ _recent_list = lru_cache(maxsize=4)(ManifestList)
 _LARGEST_KEPT_LIST = 1 << 20
 
 
-def snapshot_manifests(storage: Storage, snapshot: Snapshot | None) -> Sequence[ManifestFile]:
-    """The snapshot's manifests: a lazy `ManifestList`, unless a v1 snapshot names them itself."""
+def snapshot_manifests(storage: Storage, snapshot: Snapshot | None, *, whole: bool = True) -> Sequence[ManifestFile]:
+    """The snapshot's manifests: a lazy `ManifestList`, unless a v1 snapshot names them itself.
+
+    Without `whole`, a list that is cut between two blocks gives the rows that it still has.
+    """
     if snapshot is None:
         return ()
     if snapshot.manifest_list:
-        return open_list(storage.read(snapshot.manifest_list), snapshot)
+        return open_list(storage.read(snapshot.manifest_list), snapshot, whole=whole)
     paths = snapshot.manifests or ()
     return [_inline(path, data, snapshot) for path, data in zip(paths, storage.read_many(paths), strict=True)]
 
@@ -49,7 +52,7 @@ def written_by(snapshot: Snapshot, manifests: Iterable[ManifestFile]) -> list[Ma
     return [manifest for manifest in manifests if manifest.added_snapshot_id in (snapshot.snapshot_id, None)]
 
 
-def open_list(data: bytes, snapshot: Snapshot) -> ManifestList:
+def open_list(data: bytes, snapshot: Snapshot, *, whole: bool = True) -> ManifestList:
     """A list that is cut between two blocks still decodes, and the next commit would make the loss final.
 
     Sound tables can have totals that are too high, so missing files count only where the list also ends as a cut would.
@@ -58,7 +61,7 @@ def open_list(data: bytes, snapshot: Snapshot) -> ManifestList:
     if snapshot.key_id is not None and not data.startswith(MAGIC):
         raise Unsupported(f"{location} is encrypted, and icemeta does not support encryption")
     listed = _recent_list(data, location) if len(data) <= _LARGEST_KEPT_LIST else ManifestList(data, location)
-    if listed.may_be_cut():
+    if whole and listed.may_be_cut():
         for content, key in TOTALS.items():
             counts = [row.live_files_count for row in listed if row.content == content]
             found, total = sum(filter(None, counts)), snapshot.summary_count(key) or 0

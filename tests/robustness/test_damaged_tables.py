@@ -112,6 +112,8 @@ def test_another_writers_list_that_is_cut_between_blocks_stops_reads_and_commits
     for operation in (READS[1], *WRITES):
         with pytest.raises(FormatError, match=f"{path} is truncated.*total-data-files=100"):
             operation(another_handle(table))
+    with pytest.raises(FormatError, match=f"{path} holds .* deletion stops"):
+        another_handle(table).expire_snapshots(snapshot_ids=[table.current_snapshot().parent_snapshot_id])
     assert table.refresh().metadata_location == before
 
 

@@ -22,8 +22,11 @@ from icemeta.manifests import (
     write_added_files,
 )
 from icemeta.manifests.building import replace_all
+from icemeta.runtime import run_tasks
 from icemeta.scan.listing import load_sources
 from icemeta.spec import TableMetadata
+
+_WRITES_AT_ONCE = 2
 
 
 def identity(file: DataFile) -> Hashable:
@@ -39,10 +42,17 @@ class Written:
     """Data and delete files that this commit wrote itself."""
 
     def store(self, attempt: Attempt, encoded: Iterable[EncodedManifest], snapshot_id: int | None) -> None:
-        for manifest in encoded:
-            path = attempt.workspace.new_manifest_path(attempt.metadata)
-            attempt.workspace.write(attempt.storage, path, manifest.data)
-            self.manifests.append(manifest.listed(path, snapshot_id))
+        """Several are written on threads, while the next ones are made."""
+
+        def write(task: tuple[str, EncodedManifest]) -> ManifestFile:
+            path, manifest = task
+            attempt.storage.write(path, manifest.data)
+            return manifest.listed(path, snapshot_id)
+
+        tasks = ((attempt.workspace.new_manifest_path(attempt.metadata), manifest) for manifest in encoded)
+        written = list(run_tasks(write, tasks, threads=_WRITES_AT_ONCE))
+        attempt.workspace.bytes_written += sum(manifest.manifest_length for manifest in written)
+        self.manifests += written
 
 
 class Additions:

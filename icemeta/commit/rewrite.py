@@ -1,7 +1,7 @@
 """Rewriting manifests: the same live entries, grouped another way."""
 
 from collections import Counter
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from operator import attrgetter
 from typing import TYPE_CHECKING
@@ -13,7 +13,15 @@ from icemeta.commit.options import MAIN, CommitResult
 from icemeta.commit.scopes import Scope
 from icemeta.commit.snapshots import Content, SnapshotOperation, Target
 from icemeta.errors import InvalidArgument, Unsupported, ValidationFailed
-from icemeta.manifests import EntryStatus, ManifestContent, ManifestEntry, ManifestFile, ManifestLayout, pack_bins
+from icemeta.manifests import (
+    EncodedManifest,
+    EntryStatus,
+    ManifestContent,
+    ManifestEntry,
+    ManifestFile,
+    ManifestLayout,
+    pack_bins,
+)
 from icemeta.scan.deletes import partition_key
 from icemeta.spec import Snapshot, TableMetadata
 
@@ -162,12 +170,15 @@ class RewriteManifests(_SwapManifests):
     def _cluster(self, attempt: Attempt, listed: Sequence[ManifestFile], swap: _Swap) -> None:
         from icemeta.commit.clustering import write_clusters
 
+        def clusters(plan: "ClusterPlan") -> Iterator[EncodedManifest]:
+            for merged in write_clusters(attempt.storage, plan, attempt.executor, attempt.progress):
+                swap.paths.update(count_paths(merged.paths))
+                yield merged.manifest
+
         written = Written()
         for plan in self._cluster_plans(attempt, listed):
             swap.old += plan.replaced
-            for merged in write_clusters(attempt.storage, plan, attempt.executor, attempt.progress):
-                written.store(attempt, [merged.manifest], self.snapshot_id(attempt))
-                swap.paths.update(count_paths(merged.paths))
+            written.store(attempt, clusters(plan), self.snapshot_id(attempt))
         swap.new = written.manifests
 
     def _cluster_plans(self, attempt: Attempt, listed: Sequence[ManifestFile]) -> list["ClusterPlan"]:

@@ -34,7 +34,7 @@ _SMALL, _ENOUGH, _OVERSIZED = 0.25, 0.5, 1.25
 
 @dataclass(frozen=True, slots=True)
 class Census:
-    """A batch's runs in order of partition, with their inflated sizes, and how a sample shrinks when written."""
+    """A batch's runs in order of partition, with their inflated sizes and how well a sample of them compresses."""
 
     keys: list[pa.Array]
     manifest: Ints
@@ -46,22 +46,21 @@ class Census:
 
 def take_census(sources: Sequence[ManifestSource], layout: ManifestLayout, target_size: int) -> Census:
     located, carried, rows, keys = _sorted(sources, layout)
-    lengths = located.gather(lambda part, own, _: to_arrow(part.marks[-1][own] - part.marks[0][own]), rows)
-    offsets = np.concatenate(([0], from_arrow(lengths)[0].cumsum()))
+    records = splice(located, carried.patches, rows)
+    offsets, data = binary_parts(records)
     manifest = located.manifest_index[rows]
     # A large partition is cut into several runs, so that it can be spread over several outputs.
-    slices = offsets[:-1] // max(1, target_size // _RUNS_PER_OUTPUT)
+    slices = offsets[:-1].astype(np.int64) // max(1, target_size // _RUNS_PER_OUTPUT)
     starts = np.flatnonzero(_changes([*keys, to_arrow(manifest), to_arrow(slices)], len(rows)))
     bounds = np.append(starts, len(rows))
-    sampled = int(offsets[:-1].searchsorted(_SAMPLE_BYTES))
-    ends, sample = binary_parts(splice(located, carried.patches, rows[:sampled]))
+    sample = data[: min(_SAMPLE_BYTES, int(offsets[-1]))]
     return Census(
         keys=[key.take(to_arrow(starts)) for key in keys],
         manifest=manifest[starts],
         files=np.diff(bounds),
-        sizes=np.diff(offsets[bounds]),
+        sizes=np.diff(offsets[bounds]).astype(np.int64),
         manifest_count=len(sources),
-        ratio=len(compress(layout.codec, sample[: ends[-1]], layout.level)) / int(offsets[sampled]) if sampled else 0,
+        ratio=len(compress(layout.codec, sample, layout.level)) / len(sample) if len(sample) else 0,
     )
 
 

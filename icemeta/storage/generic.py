@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass, field
 from datetime import datetime
 from functools import partial
@@ -38,7 +38,8 @@ _TIME_KEYS = ("mtime", "LastModified", "last_modified", "updated", "created")
 # Later than any cut-off, so that a file of unknown age is never taken for an old orphan.
 _UNKNOWN_TIME_MS = 1 << 62
 
-_memory_lock = threading.Lock()
+# fsspec's memory store replaces a file in place, so a reader could see half of it.
+_memory_lock = threading.RLock()
 
 
 @dataclass(frozen=True, slots=True)
@@ -92,6 +93,8 @@ class FsspecStorage:
         with suppress(FileMissing), self._filesystem("read", location) as filesystem:
             info = filesystem.info(location)
             if info["type"] == "file":
+                if scheme_of(location) == "memory":  # its info has only the time of the first write
+                    info["mtime"] = filesystem.modified(location)
                 return "-".join(str(info.get(key)) for key in ("size", "etag", *_TIME_KEYS))
         return None
 
@@ -105,9 +108,13 @@ class FsspecStorage:
     def list_files(self, folder: str) -> Iterator[FileInfo]:
         with suppress(FileMissing), self._filesystem("list", folder) as filesystem:
             root = join(filesystem._strip_protocol(folder), "")
-            for path, info in filesystem.find(folder, detail=True).items():
-                if path.startswith(root):
-                    yield FileInfo(join(folder, path[len(root) :]), info["size"], _modified_ms(info))
+            found = filesystem.find(folder, detail=True)
+            return (
+                FileInfo(join(folder, path[len(root) :]), info["size"], _modified_ms(info))
+                for path, info in found.items()
+                if path.startswith(root)
+            )
+        return iter(())
 
     def list_names(self, folder: str, prefixes: tuple[str, ...] = ("",)) -> list[str]:
         with suppress(FileMissing), self._filesystem("list", folder) as filesystem:
@@ -140,7 +147,8 @@ class FsspecStorage:
         # To a store, the text "false" would be true.
         typed = {key: {"true": True, "false": False}.get(value.lower(), value) for key, value in options.items()}
         try:
-            yield kind(**{**kind._get_kwargs_from_urls(location), **typed, "use_listings_cache": False})
+            with _memory_lock if scheme == "memory" else nullcontext():
+                yield kind(**{**kind._get_kwargs_from_urls(location), **typed, "use_listings_cache": False})
         except IcemetaError:
             raise
         except Exception as error:

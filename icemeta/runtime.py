@@ -71,7 +71,7 @@ def run_tasks(
         pool = executor or stack.enter_context(ThreadPoolExecutor(threads, thread_name_prefix="icemeta"))
         try:
             for task in chain(first, remaining):
-                pending.append(pool.submit(work, task))
+                pending.append(pool.submit(work, task) if executor else _submit_or_run(pool, work, task))
                 if len(pending) >= in_flight:
                     yield pending.popleft().result()
             while pending:
@@ -79,3 +79,15 @@ def run_tasks(
         finally:
             for begun in [future for future in pending if not future.cancel()]:
                 begun.exception()
+
+
+def _submit_or_run(pool: Executor, work: Callable[[T], R], task: T) -> Future[R]:
+    """No pool takes work once the main thread has ended, yet a writer may flush in `atexit` or on another thread."""
+    try:
+        return pool.submit(work, task)
+    except RuntimeError as error:
+        if "cannot schedule" not in str(error):  # after any other failure the task may be queued
+            raise
+    done: Future[R] = Future()
+    done.set_result(work(task))
+    return done

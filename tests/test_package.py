@@ -46,3 +46,19 @@ def test_a_missing_extra_says_how_to_install_it(extra, module, use, tmp_path):
     done = subprocess.run([sys.executable, "-c", program], cwd=tmp_path, capture_output=True, text=True)
     assert f'pip install ".[{extra}]"' in done.stdout, done.stderr
     assert any(requirement.startswith(module) for requirement in PROJECT["optional-dependencies"][extra])
+
+
+AT_EXIT = """
+import atexit, icemeta, pyarrow as pa
+
+table = icemeta.create_table("t", pa.schema({"id": pa.int64()}), properties={"commit.manifest.target-size-bytes": 8000})
+files = [icemeta.DataFile(file_path=f"/{n}.parquet", record_count=1, file_size_in_bytes=9) for n in range(3000)]
+atexit.register(table.append_files, files)
+"""
+
+
+def test_work_that_uses_threads_can_be_done_while_python_exits(tmp_path):
+    subprocess.run([sys.executable, "-c", AT_EXIT], cwd=tmp_path, check=True)
+    table = icemeta.open_table(tmp_path / "t")
+    assert len(table.manifests()) > 1
+    assert len(table.scan().plan_files()) == 3000

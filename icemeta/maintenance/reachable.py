@@ -16,7 +16,7 @@ from icemeta.manifests import (
     with_counts,
 )
 from icemeta.runtime import CORES, Progress, chunked, run_tasks
-from icemeta.scan.listing import TOTALS, load_sources, snapshot_manifests
+from icemeta.scan.listing import TOTALS, load_sources, require_whole, snapshot_manifests
 from icemeta.spec import Snapshot, TableMetadata
 from icemeta.storage import Storage, is_local
 
@@ -37,20 +37,22 @@ class Workers:
 
 
 def list_changes(
-    storage: Storage, snapshots: Iterable[Snapshot], *, lenient: bool = False, whole: bool = True
+    storage: Storage, snapshots: Iterable[Snapshot], *, lenient: bool = False
 ) -> Iterator[tuple[Snapshot, Sequence[ManifestFile], bool]]:
     """Each snapshot with its manifests, or with only those in front of the last snapshot's and then True.
 
     A history of appends has a number of list rows that is quadratic in its length, and this decodes few of them.
-    With `lenient`, a snapshot whose list is missing or damaged is left out. `whole` is as for `snapshot_manifests`.
+    With `lenient`, a snapshot whose list is missing or damaged is left out. One that is cut between blocks is kept.
     """
     previous: Sequence[ManifestFile] = ()
     for snapshot in snapshots:
         try:
-            listed = snapshot_manifests(storage, snapshot, whole=whole)
+            listed = snapshot_manifests(storage, snapshot, whole=False)
             added = None
-            if isinstance(listed, ManifestList) and isinstance(previous, ManifestList):
-                added = listed.added_to(previous)
+            if isinstance(listed, ManifestList):
+                added = listed.added_to(previous) if previous and isinstance(previous, ManifestList) else None
+                if added is None and not lenient:
+                    require_whole(listed, snapshot)
             rows = list(listed) if added is None else added
         except (FileMissing, FormatError):
             if lenient:
@@ -81,8 +83,7 @@ def _read_lists(
     # Whole rows are the keys: two lists that disagree about one manifest are each held against it.
     found: dict[ManifestFile, None] = {}
     live = dict.fromkeys(ManifestContent, 0)
-    # A cut list fails the stricter test of the totals below or, if lenient, still names some files.
-    for snapshot, rows, continues in list_changes(storage, snapshots, lenient=lenient, whole=False):
+    for snapshot, rows, continues in list_changes(storage, snapshots, lenient=lenient):
         found |= dict.fromkeys(rows)
         if lenient:
             continue

@@ -5,15 +5,17 @@ sound only if they are intact, have our wire format and, in v3, give every data 
 lists say so in their header, under the container's checksum. Any other list is decoded to find out.
 """
 
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import fields
 from functools import cached_property, lru_cache
 from itertools import chain, repeat
+from math import inf
 from typing import Any, overload
 
 from icemeta.avro.codecs import compress
 from icemeta.avro.container import Block, read_container, write_container
-from icemeta.avro.records import decode_records, encode_records
+from icemeta.avro.records import decode_records, encode_records, record_starts
 from icemeta.errors import FormatError, InvalidArgument, LimitExceeded
 from icemeta.manifests.avro_schemas import LIST_COUNTS, list_schema_json
 from icemeta.manifests.building import build_all
@@ -72,15 +74,27 @@ class ManifestList(Sequence[ManifestFile]):
         vars(self).pop("_records", None)
         return rows
 
-    def may_be_cut(self) -> bool:
-        """Whether it ends where a writer would begin a block, and no checksum says that it is whole."""
+    def is_cut(self, content: ManifestContent, total: int) -> bool:
+        """Whether it has fewer than `total` live files, and ends where a writer would begin a block."""
+        container = self._container
         if not self._length:
-            return True
-        last = self._container.blocks[-1]
-        if self._container.nonce is not None or not last.count:
+            return total > 0
+        if container.nonce is not None or self._live_files.get(content, 0) >= total:
             return False
-        size = len(self.inflate(last))
-        return any(full <= size < full + 2 * size // last.count for full in _FULL_BLOCK_BYTES)
+        last = self.inflate(container.blocks[-1])
+        last_row = max(record_starts(self._resolved.schema_json, last, self.location), default=0)
+        return any(last_row < full <= len(last) for full in _FULL_BLOCK_BYTES)
+
+    @cached_property
+    def _live_files(self) -> dict[ManifestContent | None, float]:
+        """A v1 row without counts may have any number."""
+        found: dict[ManifestContent | None, float] = defaultdict(int)
+        for record in self._records:
+            added, existing = record.get("added_files_count"), record.get("existing_files_count")
+            found[_CONTENTS.get(record.get("content"))] += (
+                inf if added is None or existing is None else added + existing
+            )
+        return found
 
     def reusable_blocks(self, format_version: int) -> Sequence[Block] | None:
         """The blocks, if a list of this version can hold them as they are."""

@@ -39,8 +39,10 @@ def written_manifests(storage: Storage, lineage: Sequence[Snapshot]) -> Iterator
     for snapshot in lineage:
         rows: Sequence[ManifestFile]
         if snapshot.manifest_list:
-            listed = open_list(next(contents), snapshot)
-            added = None if previous is None else listed.added_to(previous)
+            listed = open_list(next(contents), snapshot, whole=False)
+            added = listed.added_to(previous) if previous else None
+            if added is None:
+                require_whole(listed, snapshot)
             rows, previous = listed if added is None else added, listed
         else:
             rows = snapshot_manifests(storage, snapshot)
@@ -53,23 +55,24 @@ def written_by(snapshot: Snapshot, manifests: Iterable[ManifestFile]) -> list[Ma
 
 
 def open_list(data: bytes, snapshot: Snapshot, *, whole: bool = True) -> ManifestList:
-    """A list that is cut between two blocks still decodes, and the next commit would make the loss final.
-
-    Sound tables can have totals that are too high, so missing files count only where the list also ends as a cut would.
-    """
     location = str(snapshot.manifest_list)
     if snapshot.key_id is not None and not data.startswith(MAGIC):
         raise Unsupported(f"{location} is encrypted, and icemeta does not support encryption")
     listed = _recent_list(data, location) if len(data) <= _LARGEST_KEPT_LIST else ManifestList(data, location)
-    if whole and listed.may_be_cut():
-        for content, key in TOTALS.items():
-            counts = [row.live_files_count for row in listed if row.content == content]
-            found, total = sum(filter(None, counts)), snapshot.summary_count(key) or 0
-            if None not in counts and found < total:
-                raise FormatError(
-                    f"{location} is truncated: it holds {found} files, and its snapshot has {key}={total}"
-                )
+    if whole:
+        require_whole(listed, snapshot)
     return listed
+
+
+def require_whole(listed: ManifestList, snapshot: Snapshot) -> None:
+    """A list that is cut between two blocks still decodes, and the next commit would make the loss final.
+
+    Sound tables can have totals that are too high, so missing files count only where the list also ends as a cut would.
+    This decodes another writer's list. One that ends with all the rows of a whole list needs no test.
+    """
+    for content, key in TOTALS.items():
+        if listed.is_cut(content, total := snapshot.summary_count(key) or 0):
+            raise FormatError(f"{listed.location} is truncated: it holds fewer files than its snapshot's {key}={total}")
 
 
 def _inline(path: str, data: bytes, snapshot: Snapshot) -> ManifestFile:

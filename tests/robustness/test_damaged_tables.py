@@ -90,10 +90,10 @@ def test_another_writers_list_that_is_cut_after_its_header_is_no_empty_table():
     assert not table.check().ok
 
 
-def with_a_foreign_list(block_bytes, rows=slice(None)):
+def with_a_foreign_list(block_bytes, rows=slice(None), width=lambda number: 500):
     table = new_table(2, ["region"])
     for number in range(100):  # long bounds fill a block with few rows
-        table.append_files([data_file(f"f{number}", partition=("r" * 500,))], merge=False)
+        table.append_files([data_file(f"f{number}", partition=("r" * width(number),))], merge=False)
 
     def as_fastavro_writes(data):
         schema, records, _ = avro_parts(data)
@@ -104,15 +104,16 @@ def with_a_foreign_list(block_bytes, rows=slice(None)):
 
 
 @pytest.mark.parametrize("block_bytes", [16_000, 64_000])
-def test_another_writers_list_that_is_cut_between_blocks_stops_reads_and_commits(block_bytes):
-    table = with_a_foreign_list(block_bytes)
+@pytest.mark.parametrize("width", [lambda _: 500, lambda number: 1 if number % 10 else 7000], ids=["even", "uneven"])
+def test_another_writers_list_that_is_cut_between_blocks_stops_reads_and_commits(block_bytes, width):
+    table = with_a_foreign_list(block_bytes, width=width)
     assert len(another_handle(table).scan().plan_files()) == 100
     path, before = table.current_snapshot().manifest_list, table.metadata_location
     damage(table, path, without_last_block)
-    for operation in (READS[1], *WRITES):
+    for operation in (READS[1], lambda table: table.scan().appended_since(None), *WRITES):
         with pytest.raises(FormatError, match=f"{path} is truncated.*total-data-files=100"):
             operation(another_handle(table))
-    with pytest.raises(FormatError, match=f"{path} holds .* deletion stops"):
+    with pytest.raises(FormatError, match=f"{path} is truncated.* deletion stops"):
         another_handle(table).expire_snapshots(snapshot_ids=[table.current_snapshot().parent_snapshot_id])
     assert table.refresh().metadata_location == before
 

@@ -20,6 +20,8 @@ def client():
     distributed = pytest.importorskip("distributed")
     options = {"n_workers": 2, "threads_per_worker": 1, "processes": True, "memory_limit": 0}
     with (
+        # This long after a death, Dask closes that worker for good if it is absent, as it is just after its next one.
+        pytest.importorskip("dask").config.set({"distributed.deploy.lost-worker-timeout": "1h"}),
         distributed.LocalCluster(
             host="127.0.0.1",
             dashboard_address=None,

@@ -42,7 +42,7 @@ def read(tmp_path):
         (CLEAN.replace("\n", "\r").rstrip(), {}),
         (CLEAN.encode("utf-16"), {"encoding": "utf-16"}),
         (CLEAN.encode("cp1252"), {"encoding": "cp1252"}),
-        (gzip.compress(CLEAN.encode()), {"name": "in.CSV.gz"}),
+        (gzip.compress(CLEAN.encode(), mtime=0), {"name": "in.CSV.gz"}),
         (CLEAN, {"name": "export", "format": "csv"}),
         ("sep=;\nid;n;name;price\n007;1;Zoë, A;1234,50\n8;2;;-3\n", {"decimal_mark": ","}),
         ("price\tn\tid\tname\n1234.5\t1.0\t007\tZoë, A\n-3\t+2\t8\t\n", {}),

@@ -11,12 +11,11 @@ from icemeta.manifests import (
     ManifestContent,
     ManifestFile,
     ManifestLayout,
-    ManifestList,
     ManifestSource,
     with_counts,
 )
 from icemeta.runtime import CORES, Progress, chunked, run_tasks
-from icemeta.scan.listing import TOTALS, load_sources, require_whole, snapshot_manifests
+from icemeta.scan.listing import TOTALS, list_change, load_sources, snapshot_manifests
 from icemeta.spec import Snapshot, TableMetadata
 from icemeta.storage import Storage, is_local
 
@@ -48,18 +47,13 @@ def list_changes(
     for snapshot in snapshots:
         try:
             listed = snapshot_manifests(storage, snapshot, whole=False)
-            added = None
-            if isinstance(listed, ManifestList):
-                added = listed.added_to(previous) if previous and isinstance(previous, ManifestList) else None
-                if added is None and not lenient:
-                    require_whole(listed, snapshot)
-            rows = list(listed) if added is None else added
+            rows, continues = list_change(snapshot, listed, previous, whole=not lenient)
         except (FileMissing, FormatError):
             if lenient:
                 continue
             raise
         previous = listed
-        yield snapshot, rows, added is not None
+        yield snapshot, rows, continues
 
 
 def manifests_of(

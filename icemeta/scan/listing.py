@@ -35,18 +35,31 @@ def written_manifests(storage: Storage, lineage: Sequence[Snapshot]) -> Iterator
     Where a list repeats the one before it, only the rows in front are decoded, or a long history would be quadratic.
     """
     contents = storage.read_many(snapshot.manifest_list for snapshot in lineage if snapshot.manifest_list)
-    previous: ManifestList | None = None
+    previous: Sequence[ManifestFile] = ()
     for snapshot in lineage:
         rows: Sequence[ManifestFile]
         if snapshot.manifest_list:
             listed = open_list(next(contents), snapshot, whole=False)
-            added = listed.added_to(previous) if previous else None
-            if added is None:
-                require_whole(listed, snapshot)
-            rows, previous = listed if added is None else added, listed
+            rows, _ = list_change(snapshot, listed, previous)
+            previous = listed
         else:
             rows = snapshot_manifests(storage, snapshot)
         yield written_by(snapshot, rows)
+
+
+def list_change(
+    snapshot: Snapshot, listed: Sequence[ManifestFile], previous: Sequence[ManifestFile], *, whole: bool = True
+) -> tuple[list[ManifestFile], bool]:
+    """The rows in front of `previous` and True, if the snapshot's list ends with exactly those. Else all, and False.
+
+    The list is opened without `whole` and tested here, since one that ends with all of a whole list needs no test.
+    """
+    if isinstance(listed, ManifestList):
+        if previous and isinstance(previous, ManifestList) and (added := listed.added_to(previous)) is not None:
+            return added, True
+        if whole:
+            _require_whole(listed, snapshot)
+    return list(listed), False
 
 
 def written_by(snapshot: Snapshot, manifests: Iterable[ManifestFile]) -> list[ManifestFile]:
@@ -60,15 +73,15 @@ def open_list(data: bytes, snapshot: Snapshot, *, whole: bool = True) -> Manifes
         raise Unsupported(f"{location} is encrypted, and icemeta does not support encryption")
     listed = _recent_list(data, location) if len(data) <= _LARGEST_KEPT_LIST else ManifestList(data, location)
     if whole:
-        require_whole(listed, snapshot)
+        _require_whole(listed, snapshot)
     return listed
 
 
-def require_whole(listed: ManifestList, snapshot: Snapshot) -> None:
+def _require_whole(listed: ManifestList, snapshot: Snapshot) -> None:
     """A list that is cut between two blocks still decodes, and the next commit would make the loss final.
 
     Sound tables can have totals that are too high, so missing files count only where the list also ends as a cut would.
-    This decodes another writer's list. One that ends with all the rows of a whole list needs no test.
+    This decodes another writer's list.
     """
     for content, key in TOTALS.items():
         if listed.is_cut(content, total := snapshot.summary_count(key) or 0):
